@@ -1,0 +1,103 @@
+"""The folder that holds everything a device needs, and its manifest."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import platformdirs
+from pydantic import BaseModel, ValidationError
+
+from kcvqg.errors import KcvqgError, first_problem
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+TAGS = "tags.safetensors"
+REFERENCE = "reference.safetensors"
+PROBE, PROBE_WIDTH = "int8_probe", 64  # a graph that multiplies uint8 rows by a square matrix of 127s
+
+Target = Literal["cpu", "gpu"]
+
+
+class Source(BaseModel, frozen=True):
+    """A base model: a Hugging Face repository at a commit, or a local folder."""
+
+    name: str
+    revision: str | None = None
+
+
+class FileInfo(BaseModel):
+    size: int
+    sha256: str
+
+
+class ImageFormat(BaseModel):
+    size: int
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
+class TextFormat(BaseModel):
+    """The text tower's input: every phrase is padded to `length` tokens."""
+
+    length: int
+    pad: int
+
+
+class CacheShape(BaseModel):
+    layers: int
+    heads: int
+    head_width: int
+    dtype: Literal["float16", "float32"]
+    length: int | None = None  # set where the graph takes only this length, as TensorRT requires
+
+
+class Version(BaseModel):
+    format: int
+
+
+class Manifest(Version):
+    target: Target
+    sources: dict[str, Source]
+    image: ImageFormat
+    text: TextFormat
+    caches: dict[str, CacheShape]
+    files: dict[str, FileInfo]
+
+
+def bundle_path(path: str | os.PathLike[str] | None = None) -> Path:
+    """`path`, else `$KCVQG_BUNDLE`, else the user's data folder."""
+    chosen = path or os.environ.get("KCVQG_BUNDLE") or platformdirs.user_data_path("kcvqg") / "bundle"
+    return Path(chosen).expanduser().absolute()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        folder = bundle_path(path)
+        remedy = f"make one with `kcvqg-export --out {folder}`"
+        try:
+            text = (folder / MANIFEST).read_bytes()
+            found = Version.model_validate_json(text).format
+            if found > FORMAT:
+                raise KcvqgError(f"{folder} has bundle format {found}, newer than {FORMAT}: upgrade kcvqg")
+            manifest = Manifest.model_validate_json(text)
+        except OSError as error:
+            raise KcvqgError(f"no bundle at {folder} ({error.strerror}): {remedy}") from error
+        except ValidationError as error:
+            raise KcvqgError(f"{folder / MANIFEST} is damaged ({first_problem(error)}): {remedy}") from error
+        for name, info in manifest.files.items():
+            file = folder / name
+            if not file.is_file() or file.stat().st_size != info.size:
+                raise KcvqgError(f"{file} is missing or incomplete: copy the bundle again or {remedy}")
+        return cls(folder, manifest)
+
+    def graph(self, name: str) -> Path:
+        return self.path / f"{name}.onnx"
+
+    def tokenizer(self, name: str) -> Path:
+        return self.path / f"{name}.tokenizer.json"

@@ -1,0 +1,27 @@
+"""The one error type, and how commands show it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+
+class KcvqgError(Exception):
+    """A failure that the caller can act on. The message names the cause and the next step."""
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    field = ".".join(map(str, problem["loc"]))
+    return f"{field}: {problem['msg']}" if field else problem["msg"]
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """End a command with one line on stderr and status 1 in place of a traceback."""
+    try:
+        yield
+    except (KcvqgError, OSError) as error:
+        print("error:", *str(error).split(), file=sys.stderr)
+        raise SystemExit(1) from None

@@ -1,0 +1,89 @@
+"""The ONNX Runtime engine, on the CPU."""
+
+import os
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from kcvqg.bundle import PROBE, PROBE_WIDTH, Bundle
+from kcvqg.engine import UPDATED, Graph
+from kcvqg.errors import KcvqgError
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def import_onnxruntime() -> ModuleType:
+    """ONNX Runtime with its telemetry off. It reads the variable once, as it is imported."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise KcvqgError("ONNX Runtime is not installed: install kcvqg with its `cpu` extra") from error
+    onnxruntime.disable_telemetry_events()  # for a host program that imported it first
+    return onnxruntime
+
+
+class OrtEngine:
+    device = "cpu"
+
+    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+        self._bundle = bundle
+        self._ort = import_onnxruntime()
+        self._sessions: dict[str, Any] = {}
+        self._options = self._ort.SessionOptions()
+        self._options.intra_op_num_threads = threads or available_cores()
+        self._options.log_severity_level = 4  # errors reach the caller as exceptions
+        # Each graph has its own threads. Spinning between runs, they would starve the next graph's.
+        self._options.add_session_config_entry("session.force_spinning_stop", "1")
+        if self._saturates():
+            # Unsigned weights are exact everywhere, but take half as long again where signed ones are too.
+            self._options.add_session_config_entry("session.x64quantprecision", "1")
+
+    def _saturates(self) -> bool:
+        """Whether sums of 8-bit products overflow 16 bits on this CPU, as on x86 without VNNI."""
+        largest = np.full((4, PROBE_WIDTH), 255, np.uint8)
+        return bool((self.bind(PROBE)(rows=largest)["sums"] != PROBE_WIDTH * 255 * 127).any())
+
+    def put(self, array: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(array)
+
+    def bind(self, graph: str, state: Mapping[str, np.ndarray] | None = None) -> Graph:
+        session = self._session(graph)
+        binding = session.io_binding()
+        held = {name: self._ort.OrtValue.ortvalue_from_numpy(array) for name, array in (state or {}).items()}
+        outputs = [output.name for output in session.get_outputs()]
+        results = [name for name in outputs if not name.endswith(UPDATED)]
+        for name in results:  # bound first, so that they lead the list of outputs
+            binding.bind_output(name)
+        for name, value in held.items():
+            binding.bind_ortvalue_input(name, value)
+            if name + UPDATED in outputs:
+                binding.bind_ortvalue_output(name + UPDATED, value)
+
+        def run(**inputs: np.ndarray) -> dict[str, np.ndarray]:
+            # The binding keeps only pointers, so the arrays behind them must be referenced from here.
+            held.update({name: np.ascontiguousarray(array) for name, array in inputs.items()})
+            for name in inputs:
+                binding.bind_cpu_input(name, held[name])
+            for name in results:  # a fresh buffer each time: shapes change, and callers keep results
+                binding.bind_output(name)
+            session.run_with_iobinding(binding)
+            values = binding.get_outputs_as_ortvaluevector()
+            return {name: np.array(values[index].numpy()) for index, name in enumerate(results)}
+
+        return run
+
+    def _session(self, graph: str) -> Any:
+        if graph not in self._sessions:
+            path = self._bundle.graph(graph)
+            try:
+                self._sessions[graph] = self._ort.InferenceSession(
+                    path, self._options, providers=["CPUExecutionProvider"], enable_fallback=False
+                )
+            except Exception as error:  # ONNX Runtime's errors share no narrower base
+                raise KcvqgError(f"cannot load {path} ({error}): export the bundle again") from error
+        return self._sessions[graph]

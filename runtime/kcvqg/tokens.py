@@ -1,0 +1,47 @@
+"""Text to token IDs and back."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import tokenizers
+
+from kcvqg.errors import KcvqgError
+
+
+class Codec(Protocol):
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text. Special tokens have none."""
+
+
+class Tokenizer:
+    """A `tokenizer.json`. With `framed`, it adds the model's own start and end tokens."""
+
+    def __init__(self, path: Path, *, framed: bool = False) -> None:
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # the library raises the base class
+            raise KcvqgError(f"cannot load {path} ({error}): export the bundle again") from error
+        self._tokenizer.encode_special_tokens = True  # "<|endoftext|>" in a topic stays text
+        self._framed = framed
+
+    def encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=self._framed).ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._tokenizer.decode(tokens)
+
+
+def pad(rows: Sequence[Sequence[int]], length: int | None = None, value: int = 0) -> np.ndarray:
+    """int64 [rows, length], filled on the right. The length defaults to the longest row's."""
+    padded = np.full((len(rows), length or max(map(len, rows))), value, np.int64)
+    for target, row in zip(padded, rows, strict=True):
+        target[: len(row)] = row
+    return padded
+
+
+def last_positions(rows: Sequence[Sequence[int]]) -> np.ndarray:
+    return np.array([len(row) - 1 for row in rows], np.int64)
