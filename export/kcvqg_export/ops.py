@@ -1,0 +1,62 @@
+"""Operations that PyTorch and ONNX spell differently.
+
+Apart from int8, which is for ONNX Runtime alone, the ONNX side uses only opset 24 forms that both
+ONNX Runtime and TensorRT take: `TensorScatter` for the KV cache, and `Attention` with a boolean mask and
+no past.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+OPSET = 24
+
+
+def _node(name: str, inputs: list[Tensor], like: Tensor, **attributes: int) -> Tensor:
+    return torch.onnx.ops.symbolic(
+        name, inputs, dict(attributes), dtype=like.dtype, shape=like.shape, version=OPSET
+    )
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
+    """All [batch, heads, tokens, width]. Keys and values may have fewer heads. `mask` is True to attend."""
+    if torch.onnx.is_in_onnx_export():
+        return _node("Attention", [query, key, value] + ([] if mask is None else [mask]), query)
+    return functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary positions. x: [batch, heads, tokens, width]; cos, sin: [batch, tokens, width / 2]."""
+    if torch.onnx.is_in_onnx_export():
+        return _node("RotaryEmbedding", [x, cos, sin], x)
+    first, second = x.chunk(2, -1)
+    cos, sin = cos[:, None], sin[:, None]
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def write_cache(cache: Tensor, new: Tensor, start: Tensor) -> Tensor:
+    """Write new [batch, heads, tokens, width] into the cache from each row's `start`, in place."""
+    if torch.onnx.is_in_onnx_export():
+        return _node("TensorScatter", [cache, new, start], cache)
+    positions = start[:, None] + torch.arange(new.shape[2], device=start.device)
+    return cache.scatter_(2, positions[:, None, :, None].expand_as(new), new)
+
+
+def int8_matmul(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
+    """x [..., in], rounded to 8 bits row by row, times int8 weight [in, out] with its scale [out]."""
+    peak = x.abs().amax(-1, keepdim=True)
+    unit = x / peak  # a row of zeros gives NaN, which rounds to some integer and is multiplied by zero
+    if not torch.onnx.is_in_onnx_export():
+        return (127 * unit).nan_to_num().round() @ weight.float() * scale / 127 * peak
+    step, zero = torch.tensor(1 / 127), torch.tensor(128, dtype=torch.uint8)
+    rows = torch.onnx.ops.symbolic(
+        "QuantizeLinear", [unit, step, zero], dtype=torch.uint8, shape=x.shape, version=OPSET
+    )
+    product = torch.onnx.ops.symbolic(
+        "com.microsoft::MatMulIntegerToFloat",
+        [rows, weight, step, scale, zero],
+        dtype=x.dtype,
+        shape=(*x.shape[:-1], weight.shape[1]),
+        version=1,
+    )
+    return product * peak
