@@ -11,8 +11,7 @@ from safetensors.numpy import save_file
 from kcvqg.errors import KcvqgError
 
 OBJECTS = 5
-SHORTLIST = 48
-EXPLAINED = 0.5  # how much of a chosen name's score is taken from the names that resemble it
+ALIKE = 0.6  # the cosine of two names' vectors, less the mean of all, above which only one is kept
 
 
 class Tagger:
@@ -33,25 +32,17 @@ class Tagger:
         save_file({"vectors": self._vectors.astype(np.float16)}, path, {"names": "\n".join(self.names)})
 
     def __call__(self, embedding: np.ndarray) -> tuple[str, ...]:
-        """Up to five names, best first.
-
-        The plain top five are one object and four look-alikes. So each pick lowers the names that
-        resemble it, and rules out those that share its noun.
-        """
+        """Up to five names, best first, without look-alikes: no mammoth beside an elephant."""
         # einsum, unlike BLAS, starts no threads to compete with the engine's.
         scores = np.einsum("nw,w->n", self._vectors, embedding)
-        best = np.argsort(-scores, kind="stable")[:SHORTLIST]
-        names = [self.names[index] for index in best]
-        evidence = scores[best] - scores.mean()
-        directions = self._vectors[best] - self._centre
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-        chosen: list[str] = []
-        while len(chosen) < OBJECTS and np.isfinite(evidence).any():
-            pick = int(evidence.argmax())
-            chosen.append(names[pick])
-            likeness = np.einsum("nw,w->n", directions, directions[pick]).clip(0)
-            evidence -= EXPLAINED * likeness * max(evidence[pick], 0)
-            evidence[[_same_noun(name, names[pick]) for name in names]] = -np.inf
+        chosen: dict[str, np.ndarray] = {}
+        for index in np.argsort(-scores, kind="stable"):
+            name, direction = self.names[index], self._vectors[index] - self._centre
+            direction /= max(np.linalg.norm(direction), 1e-9)
+            if not any(_same_noun(name, other) or direction @ way > ALIKE for other, way in chosen.items()):
+                chosen[name] = direction
+            if len(chosen) == OBJECTS:
+                break
         return tuple(chosen)
 
 
