@@ -1,0 +1,90 @@
+"""Training the decoder together with its memory and the topic attention."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from random import Random
+
+import torch
+from torch import Tensor
+
+from kcvqg.tokens import Tokenizer
+from kcvqg_export.model import Kcvqg
+from kcvqg_train.frozen import Photos
+from kcvqg_train.language import Line, line_losses, target_count
+from kcvqg_train.lessons import Lesson
+from kcvqg_train.loop import batches_by_length, cast_frozen, fit
+from kcvqg_train.work import Work
+
+BATCH = 32
+STATISTICS_PHOTOS = 256
+
+
+class Student:
+    """The trained path from a lesson's cached features to its loss."""
+
+    def __init__(self, model: Kcvqg, photos: Photos, phrases: Mapping[str, Tensor]) -> None:
+        self.model, self._photos, self._phrases = model, photos, phrases
+        self._tokenizer = Tokenizer(model.tokenizers["decoder"])
+
+    def fit_statistics(self, lessons: Sequence[Lesson]) -> None:
+        self.model.memory.standardize.fit(torch.stack(self._photos.patches[:STATISTICS_PHOTOS]))
+        topics = sorted({lesson.topic for lesson in lessons})
+        self.model.focus.standardize.fit(torch.stack([self._phrases[topic] for topic in topics]))
+
+    def line(self, lesson: Lesson) -> Line:
+        return Line.of(self._tokenizer, lesson.prompt, f" {lesson.target}")
+
+    def look(self, lessons: Sequence[Lesson]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """The summary [r, e] and the decoder's memory."""
+        patches = torch.stack([self._photos.patches[lesson.photo] for lesson in lessons]).float()
+        keys, values = self.model.memory(patches)
+        topics = torch.stack([self._phrases[lesson.topic] for lesson in lessons])
+        _, summary, key, value = self.model.focus(patches, topics)
+        return summary, (torch.cat([keys, key], 2), torch.cat([values, value], 2))
+
+    def loss(self, lessons: Sequence[Lesson]) -> Tensor:
+        lines = list(map(self.line, lessons))
+        return line_losses(self.model.decoder, lines, self.look(lessons)[1]).sum() / target_count(lines)
+
+    def batches(self, lessons: Sequence[Lesson], random: Random) -> list[list[Lesson]]:
+        return batches_by_length(lessons, BATCH, lambda lesson: len(self.line(lesson).tokens), random)
+
+
+def train_decoder(
+    student: Student,
+    epochs: Sequence[Sequence[Lesson]],
+    held_out: Mapping[str, Sequence[Lesson]],
+    work: Work,
+    *,
+    rate: float,
+    seed: int,
+    inputs: object,
+) -> Path:
+    """`inputs` names all else that the result depends on. Gives the checkpoint."""
+    random = Random(seed)
+    batches = [batch for lessons in epochs for batch in student.batches(lessons, random)]
+    checks = {name: student.batches(lessons, Random(0)) for name, lessons in held_out.items() if lessons}
+
+    def validate() -> str:
+        losses = {name: sum(map(student.loss, check)) / len(check) for name, check in checks.items()}
+        return ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items())
+
+    parameters = [
+        tensor.requires_grad_()
+        for name, tensor in student.model.trained().items()
+        if name.startswith(("decoder.", "memory.", "focus.")) and isinstance(tensor, torch.nn.Parameter)
+    ]
+    cast_frozen(student.model.decoder)
+    checkpoint = work.path("decoder", inputs, batches, rate, seed)
+    fit(
+        "Training the decoder",
+        parameters,
+        batches,
+        student.loss,
+        rate=rate,
+        decay=0.1,
+        seed=seed,
+        checkpoint=checkpoint,
+        validate=validate if checks else None,
+    )
+    return checkpoint

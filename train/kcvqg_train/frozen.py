@@ -1,0 +1,107 @@
+"""What the frozen models say about the data, computed once by the same int8 graphs that a device runs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kcvqg.bundle import MANIFEST, Bundle
+from kcvqg.discriminator import FactEncoder
+from kcvqg.images import normalize, read_picture
+from kcvqg.knowledge import LENGTHS, GraphFacts
+from kcvqg.ort_engine import OrtEngine
+from kcvqg.phrases import PhraseEncoder
+from kcvqg.prompts import tag_prompt
+from kcvqg.tags import Tagger
+from kcvqg_export.model import Kcvqg
+from kcvqg_export.progress import progress
+from kcvqg_export.staging import staged
+from kcvqg_export.writer import write_bundle
+from kcvqg_train.work import Work, file_stamp
+
+K = TypeVar("K")
+V = TypeVar("V")
+CHUNK = 256  # items between saves
+
+
+def partial_bundle(folder: Path, model: Callable[[], Kcvqg], graphs: Sequence[str]) -> Bundle:
+    if not (folder / MANIFEST).exists():
+        with staged(folder) as stage:
+            write_bundle(model(), stage, "cpu", (), graphs)
+    return Bundle.open(folder)
+
+
+def in_chunks(
+    work: Work, source: Path, label: str, items: Sequence[K], compute: Callable[[Sequence[K]], list[V]]
+) -> list[V]:
+    """A result for each item, saved as it goes. `source` is the stage whose model `compute` runs."""
+    results: list[V] = []
+    for first in progress(range(0, len(items), CHUNK), label):
+        chunk = items[first : first + CHUNK]
+        results += work.cached(partial(compute, chunk), label.split()[-1], source.name, chunk)
+    return results
+
+
+@dataclass(frozen=True)
+class Photos:
+    index: dict[Path, int]
+    patches: list[Tensor]  # fp16 [patches, width] each, mapped from disk
+    embeddings: Tensor  # [photos, width]
+    objects: list[tuple[str, ...]]
+
+
+def see_photos(work: Work, bundle: Bundle, paths: Iterable[Path], names: Sequence[str]) -> Photos:
+    tower, form = OrtEngine(bundle).bind("vision"), bundle.manifest.image
+
+    def see(stamps: Sequence[tuple[str, int, int]]) -> list[tuple[Tensor, Tensor]]:
+        seen = (tower(pixels=normalize([read_picture(path, form.size)], form)) for path, _, _ in stamps)
+        return [
+            (torch.tensor(each["patches"][0]).half(), torch.tensor(each["embedding"][0])) for each in seen
+        ]
+
+    index = {path: number for number, path in enumerate(dict.fromkeys(paths))}
+    patches, embeddings = zip(
+        *in_chunks(work, bundle.path, "Seeing photos", list(map(file_stamp, index)), see), strict=True
+    )
+    vectors = phrase_vectors(work, bundle, map(tag_prompt, names))
+    tagger = Tagger(names, np.stack([vectors[tag_prompt(name)] for name in names]))
+    return Photos(
+        index, list(patches), torch.stack(embeddings), [tagger(each.numpy()) for each in embeddings]
+    )
+
+
+def _vectors(
+    work: Work,
+    bundle: Bundle,
+    label: str,
+    texts: Iterable[str],
+    encode: Callable[[Sequence[str]], list[np.ndarray]],
+) -> dict[str, Tensor]:
+    different = sorted(set(texts))
+    vectors = in_chunks(
+        work, bundle.path, label, different, lambda chunk: list(map(torch.tensor, encode(chunk)))
+    )
+    return dict(zip(different, vectors, strict=True))
+
+
+def phrase_vectors(work: Work, bundle: Bundle, phrases: Iterable[str]) -> dict[str, Tensor]:
+    return _vectors(work, bundle, "Encoding phrases", phrases, PhraseEncoder(bundle, OrtEngine(bundle)))
+
+
+def fact_vectors(work: Work, bundle: Bundle, facts: Iterable[str]) -> dict[str, Tensor]:
+    return _vectors(work, bundle, "Encoding candidates", facts, FactEncoder(bundle, OrtEngine(bundle)))
+
+
+def llm_facts(work: Work, bundle: Bundle, prompts: Iterable[str]) -> dict[str, list[str]]:
+    """For each prompt, its fact, or nothing where the LLM did not finish one."""
+    writer = GraphFacts(bundle, OrtEngine(bundle), LENGTHS["objects"])
+    different = sorted(set(prompts))
+    facts = in_chunks(
+        work, bundle.path, "Writing facts", different, lambda chunk: writer([(each,) for each in chunk])
+    )
+    return dict(zip(different, facts, strict=True))
