@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kcvqg.bundle import Bundle
+from kcvqg.decode import Completion, complete
+from kcvqg.graph_model import GraphModel
+from kcvqg.memo import Memo
+from kcvqg.ort_engine import OrtEngine
+from kcvqg.tokens import Tokenizer
+
+PIECES = ["", " a", " b", " c", "s", "?", "\n", '?"']
+
+
+class Pieces:
+    def encode(self, text):
+        return [1] * len(text)
+
+    def decode(self, tokens):
+        return "".join(PIECES[token] for token in tokens)
+
+
+class Scripted:
+    """At each step, prefers the pieces that its script lists for it."""
+
+    def __init__(self, script, room=99):
+        self.script, self.room = iter(script), room
+
+    def step(self, sequences, tokens, starts):
+        wanted = next(self.script)
+        return np.array([[-wanted.index(p) if p in wanted else -99.0 for p in PIECES]], float)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ([[" a"], [" b"], ["?"]], Completion(" a b", True)),
+        ([[" a"], [" b"], ['?"']], Completion(" a b", True)),
+        ([[" a"], [" b"], ["\n"]], Completion(" a b", True)),
+        ([[" a"], [" b"], [""]], Completion(" a b", True)),
+        ([["?", " a"], ["?", " b"], ["?"]], Completion(" a b", True)),
+        ([["s", " a"], ["s"], ["?"]], Completion(" as", True)),
+        ([[" a"], [" b"], [" c"], [" a"], [" b"], [" c", "s"]], Completion(" a b c a bs", False)),
+    ],
+)
+def test_selection_rules(script, expected):
+    assert complete(Scripted(script), Pieces(), ["p"], "?", 6) == [expected]
+
+
+def test_decoding_stays_inside_the_cache():
+    assert complete(Scripted([[" a"], [" b"]], room=4), Pieces(), ["ppp"], "?", 9) == [
+        Completion(" a b", False)
+    ]
+    assert complete(Scripted([], room=4), Pieces(), ["ppppp"], "?", 9) == [Completion("", False)]
+
+
+@pytest.fixture(scope="module")
+def llm(bundle):
+    opened = Bundle.open(bundle)
+    engine, tokenizer = OrtEngine(opened), Tokenizer(opened.tokenizer("llm"))
+    return lambda rows, prefix="": GraphModel(
+        engine, "llm", opened.manifest.caches["llm"], tokenizer, rows, 64, prefix
+    )
+
+
+@given(st.lists(st.text("abc xyz", min_size=2, max_size=12), min_size=1, max_size=9))
+def test_batching_and_a_cached_prefix_change_no_text(llm, prompts):
+    alone = [llm(1).complete([f"The facts\nQ{prompt}"], "\n", 12)[0] for prompt in prompts]
+    assert llm(4, "The facts\n").complete([f"Q{prompt}" for prompt in prompts], "\n", 12) == alone
+
+
+def test_sequences_of_one_batch_end_at_different_steps(llm):
+    """Without this, the test above would never move a row of the cache."""
+    completions = llm(8).complete([f"a {letter} c" for letter in "abcdefgh"], "\n", 24)
+    assert len({len(each.text.split()) for each in completions if each.finished}) > 1
+
+
+def test_special_tokens_in_text_stay_text(bundle):
+    tokenizer = Tokenizer(Bundle.open(bundle).tokenizer("decoder"))
+    assert tokenizer.decode(tokenizer.encode("a </s> b")) == "a </s> b"
+
+
+@given(st.lists(st.lists(st.integers(0, 9), max_size=8)))
+def test_memo_is_bounded_and_computes_only_what_it_lacks(calls):
+    def square(keys):
+        assert len(set(keys)) == len(keys) and not any(key in memo.cache for key in keys)
+        return [key * key for key in keys]
+
+    memo = Memo(square, 3)
+    for keys in calls:
+        assert memo(keys) == [key * key for key in keys]
+        assert len(memo.cache) <= 3

@@ -1,0 +1,70 @@
+"""The package as users install it, outside the checkout. These tests download packages and take minutes."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kcvqg import QuestionGenerator
+from kcvqg_export import SAMPLE_PHOTO
+
+CHECKOUT = Path(__file__).parents[1]
+ENVIRONMENT = {
+    name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "KCVQG_BUNDLE")
+}
+
+
+def run(*arguments, check=True, **variables):
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd="/", env=ENVIRONMENT | variables)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def install(folder, requirement):
+    run(sys.executable, "-m", "venv", folder)
+    run(
+        folder / "bin/pip",
+        "install",
+        "--no-compile",
+        "--constraint",
+        CHECKOUT / "constraints.txt",
+        requirement,
+    )
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def wheel(real_bundle, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def device(wheel, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("device"), f"{wheel}[cpu]")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_exports_a_bundle_that_a_lean_device_runs(
+    source, wheel, device, real_bundle, tmp_path
+):
+    url = wheel.as_uri() if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
+    full = install(tmp_path / "full", f"kcvqg[cpu,export] @ {url}")
+    home, ask = {"XDG_DATA_HOME": str(tmp_path / "data")}, ("ask", SAMPLE_PHOTO, "--topic", "biology")
+    made = run(full / "kcvqg-export", **home).stdout.strip()
+    question = run(full / "kcvqg", *ask, **home).stdout
+    assert question == QuestionGenerator.load(real_bundle).ask(SAMPLE_PHOTO, "biology").text + "\n"
+    moved = shutil.move(made, tmp_path / "moved")
+    shutil.rmtree(tmp_path / "full")
+    assert run(device / "kcvqg", *ask, "--bundle", moved).stdout == question
+    shutil.rmtree(moved)
+
+
+def test_a_lean_device_has_no_torch_and_says_what_export_needs(device):
+    assert not {"torch", "transformers"} & set(run(device / "pip", "list").stdout.split())
+    done = run(device / "kcvqg-export", check=False)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "`export` extra" in done.stderr

@@ -1,0 +1,50 @@
+"""The shipped weights on the real base models."""
+
+import pytest
+
+from kcvqg import QuestionGenerator, Request
+from kcvqg_export import DATA, SAMPLE_PHOTO
+from kcvqg_export.verify import TOLERANCE
+from outcomes import outcome
+from references import reference_errors
+
+PHOTOS = {"cat": SAMPLE_PHOTO, "coffee": DATA / "coffee.jpg", "rocket": DATA / "rocket.jpg"}
+
+
+@pytest.fixture(scope="module")
+def real(real_bundle):
+    return QuestionGenerator.load(real_bundle)
+
+
+def test_graphs_reproduce_the_references(real_bundle):
+    assert max(reference_errors(real_bundle).values()) < TOLERANCE["cpu"]
+
+
+def test_tags_name_the_subject(real):
+    assert real.see(PHOTOS["cat"]).objects[0] == "cat"
+    assert "rocket" in real.see(PHOTOS["rocket"]).objects
+
+
+def test_an_open_topic_gets_a_question_that_uses_a_fact(real):
+    q = real.ask(SAMPLE_PHOTO, "biology")
+    assert "cat" in q.knowledge.lower() and "cat" in q.text.lower() and "biology" not in q.text.lower()
+
+
+def test_type_and_answer_steer_the_question(real):
+    assert real.ask(SAMPLE_PHOTO, "counting", type="how", answer="1").text.startswith("How many")
+    text = real.ask(SAMPLE_PHOTO, "color", answer="green").text
+    assert text.startswith("What color") and "cat" in text
+
+
+def test_the_scene_is_captioned(real_bundle):
+    generator = QuestionGenerator.load(real_bundle, knowledge="scene")
+    scene = generator.see(SAMPLE_PHOTO)
+    assert "cat" in scene.caption and len(generator.ask(scene, "history").candidates) > 1
+
+
+def test_same_result_alone_and_in_a_batch(real, real_bundle):
+    requests = [
+        Request(photo, topic) for topic in ("history", "color", "road safety") for photo in PHOTOS.values()
+    ]
+    alone = [outcome(real.ask(request.image, request.topic)) for request in requests]
+    assert list(map(outcome, QuestionGenerator.load(real_bundle).ask_many(requests[::-1]))) == alone[::-1]
