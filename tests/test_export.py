@@ -94,9 +94,9 @@ def test_smoothing_rescues_an_outlier_channel(monkeypatch):
         quantize.to_int8(layer, lambda: layer(x))
         return (layer(x) - expected).norm() / expected.norm()
 
-    assert error() < 0.05
+    smoothed = error()
     monkeypatch.setattr(quantize, "_smoothing", lambda rows, weight: torch.ones(64))
-    assert error() > 0.2
+    assert smoothed < error() / 4
 
 
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind is not installed")

@@ -58,7 +58,7 @@ def to_fp16(root: nn.Module) -> None:
 def to_int8(root: nn.Module, calibrate: Callable[[], object]) -> None:
     """Quantize the Dense layers and Tables in place. `calibrate` runs `root` on typical inputs."""
     # Rounding in the tower's first layers grows through all the rest, so two of them stay in fp32.
-    exact = (root.embed, root.blocks[0].mlp.down) if isinstance(root, VisionTower) else ()
+    exact = (root.embed, root.get_submodule("blocks.0.mlp.down")) if isinstance(root, VisionTower) else ()
     seen: dict[nn.Module, list[Tensor]] = defaultdict(list)
     hooks = [
         module.register_forward_pre_hook(lambda dense, inputs: seen[dense].append(inputs[0].flatten(0, -2)))

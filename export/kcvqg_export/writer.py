@@ -32,6 +32,7 @@ from kcvqg.wording import LENGTH
 from kcvqg_export import DATA
 from kcvqg_export.causal import CausalModel
 from kcvqg_export.graphs import export_graph, export_probe
+from kcvqg_export.layers import SelfAttention
 from kcvqg_export.lora import merge_adapters
 from kcvqg_export.model import GRAPHS, Kcvqg
 from kcvqg_export.progress import console, progress
@@ -51,7 +52,7 @@ def cache_shapes(model: Kcvqg, target: Target | None) -> dict[str, CacheShape]:
     """For a target's graphs or, with None, for the model in fp32."""
 
     def shape(causal: CausalModel, length: int) -> CacheShape:
-        attention = causal.blocks[0].attention
+        attention = next(module for module in causal.modules() if isinstance(module, SelfAttention))
         return CacheShape(
             layers=len(causal.blocks),
             heads=attention.kv_heads,

@@ -33,7 +33,7 @@ def hints(fact: str | None, objects: Sequence[str], answer: str | None) -> list[
 
 def _stems(text: str) -> set[str]:
     words = set(re.findall(r"\w+", text.lower())) - _FILLER
-    return {re.sub(r"(?<=..)(ie|e|y|se|s)$", "", word.removesuffix("s")) for word in words}
+    return {re.sub(r"(?<=..)(ie|y|s*e|s+)$", "", word.removesuffix("s")) for word in words}
 
 
 class FactEncoder:
@@ -49,7 +49,7 @@ class FactEncoder:
         for fact in facts:
             tokens = self._tokenizer.encode(fact)
             groups[len(tokens) + -len(tokens) % PAD_TO][fact] = tokens
-        vectors = {}
+        vectors: dict[str, np.ndarray] = {}
         for length, group in groups.items():
             rows = list(group.values())
             found = self._graph(tokens=pad(rows, length), last=last_positions(rows))["vector"]

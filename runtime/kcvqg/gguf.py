@@ -111,7 +111,9 @@ class GgufFacts:
             model.reset()
             return whole_facts(complete(model, model, prompts, "\n", FACT_TOKENS))
 
-        self._facts = Memo(lambda requests: list(map(write, requests)), CACHED_FACTS // OBJECTS)
+        self._facts: Memo[Prompts, list[str]] = Memo(
+            lambda requests: list(map(write, requests)), CACHED_FACTS // OBJECTS
+        )
 
     def __call__(self, requests: Sequence[Prompts]) -> list[list[str]]:
         return self._facts(requests)

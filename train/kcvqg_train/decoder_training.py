@@ -36,7 +36,7 @@ class Student:
 
     def look(self, lessons: Sequence[Lesson]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The summary [r, e] and the decoder's memory."""
-        patches = torch.stack([self._photos.patches[lesson.photo] for lesson in lessons]).float()
+        patches = torch.stack([self._photos.patches[lesson.photo].float() for lesson in lessons])
         keys, values = self.model.memory(patches)
         topics = torch.stack([self._phrases[lesson.topic] for lesson in lessons])
         _, summary, key, value = self.model.focus(patches, topics)

@@ -57,7 +57,11 @@ def train(data: Data, start: Path | Recipe, out: Path, work: Work, *, epochs: in
     llm = frozen.partial_bundle(work.path("llm", file_stamp(start)), partial(Kcvqg.load, start), ("llm",))
 
     lessons, validation = row_lessons(rows, photos), row_lessons(data.validation, photos)
-    topics = {each.topic for each in (*lessons, *validation, *data.examples)} | {CAPTION_TOPIC}
+    topics = {
+        CAPTION_TOPIC,
+        *(each.topic for each in lessons + validation),
+        *(e.topic for e in data.examples),
+    }
     phrases = frozen.phrase_vectors(
         work, encoders, topics | {tag_prompt(each.object) for each in data.examples}
     )
