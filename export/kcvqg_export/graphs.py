@@ -2,36 +2,42 @@
 
 import logging
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from torch import Tensor
 
-from kcvqg.bundle import PROBE_WIDTH, CacheShape
+from kcvqg.bundle import PROBE_WIDTH, CacheShape, Signature, TensorSpec
 from kcvqg.engine import UPDATED
+from kcvqg.reference import Arrays
 from kcvqg_export.ops import OPSET
 from kcvqg_export.torch_engine import arguments
 
-# Besides the batch, these axes vary: by graph, then by input.
-VARYING = {
-    "llm": {"tokens": {1: "tokens"}},
-    "decoder": {"tokens": {1: "tokens"}},
-    "fact_encoder": {"tokens": {1: "tokens"}},
-    "discriminator": {"facts": {1: "candidates"}, "hints": {1: "candidates"}},
-}
+ANY_LENGTH = ("llm", "decoder", "fact_encoder")  # graphs whose `tokens` vary in length
 
 
-def export_graph(
-    name: str, module: Any, example: Mapping[str, Tensor], cache: CacheShape | None, path: Path
-) -> None:
+def signature(name: str, inputs: Arrays, outputs: Arrays) -> Signature:
+    def specs(arrays: Arrays) -> dict[str, TensorSpec]:
+        return {
+            key: TensorSpec.model_validate({"shape": array.shape[1:], "dtype": array.dtype.name})
+            for key, array in arrays.items()
+        }
+
+    result = Signature(inputs=specs(inputs), outputs=specs(outputs))
+    if name in ANY_LENGTH:
+        result.inputs["tokens"].shape = (None,)
+    return result
+
+
+def export_graph(name: str, module: Any, example: Arrays, cache: CacheShape | None, path: Path) -> None:
     """Write `path`, with the weights beside it in a file that ONNX Runtime maps into memory."""
-    given = arguments(example)
+    given = arguments({key: torch.tensor(array) for key, array in example.items()})
     cached = [key for key in example if key not in given]
-    shapes: dict[str, Any] = {key: {0: "batch"} | VARYING.get(name, {}).get(key, {}) for key in given}
+    shapes: dict[str, Any] = {key: {0: "batch"} for key in given}
+    if name in ANY_LENGTH:
+        shapes["tokens"][1] = "tokens"
     if cache:
         shapes["cache"] = [{0: "batch"} | ({} if cache.length else {2: "length"})] * len(cached)
     for noisy in ("torch.onnx", "onnxscript", "onnx_ir"):

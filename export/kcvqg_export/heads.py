@@ -47,7 +47,7 @@ class Memory(nn.Module):
 class TopicAttention(nn.Module):
     """The paper's image-topic features: an MLP scores each [e, patch], and r is the weighted sum."""
 
-    outputs = ("attention", "summary", "key", "value")
+    outputs = ("attention", "summary", "memory_keys", "memory_values")
 
     def __init__(self, memory: Memory, width: int, text_width: int) -> None:
         super().__init__()
@@ -61,13 +61,19 @@ class TopicAttention(nn.Module):
         self.from_patch = nn.Linear(width, SCORE_HIDDEN, bias=False)
         self.score = nn.Linear(SCORE_HIDDEN, 1, bias=False)
 
-    def forward(self, patches: Tensor, topic: Tensor) -> tuple[Tensor, ...]:
-        """[batch, patches, width] and the text tower's vector -> attention, [r, e], and r's key and value"""
+    def forward(self, patches: Tensor, topic: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, ...]:
+        """Patches, the text tower's vector and Memory's results -> attention, [r, e], the memory with r"""
         patches = self.memory.standardize(patches)
         e = self.topic(self.standardize(topic))[:, None]
         attention = self.score(torch.relu(self.from_topic(e) + self.from_patch(patches)))[..., 0].softmax(-1)
         r = attention[:, None] @ patches
-        return attention, torch.cat([r, e], -1)[:, 0], *self.memory.keys_and_values(r)
+        key, value = self.memory.keys_and_values(r)
+        return (
+            attention,
+            torch.cat([r, e], -1)[:, 0],
+            torch.cat([keys, key], 2),
+            torch.cat([values, value], 2),
+        )
 
 
 class FactScorer(nn.Module):

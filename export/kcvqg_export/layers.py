@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kcvqg_export.ops import attend, rotate, write_cache
+from kcvqg_export.ops import attend, attend_shared, rotate, write_cache
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -114,7 +114,7 @@ class CrossAttention(nn.Module):
 
     def forward(self, x: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         query = split_heads(self.query(self.norm(x)), self.head_width)
-        return self.out(join_heads(attend(query, keys.to(query.dtype), values.to(query.dtype))))
+        return self.out(join_heads(attend_shared(query, keys.to(query.dtype), values.to(query.dtype))))
 
 
 class Mlp(nn.Module):

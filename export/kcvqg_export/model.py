@@ -1,6 +1,7 @@
 """All of KC-VQG as one PyTorch module, whose children are the bundle's graphs."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -25,17 +26,18 @@ ADAPTED = ("attention.qkv", "attention.out", "mlp.up", "mlp.down")
 
 
 class Kcvqg(nn.Module):
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, *, offline: bool = False) -> None:
         """The pretrained parts, with the trained parts at their initial values."""
         super().__init__()
+        file, pretrained = partial(source_file, offline=offline), partial(load_pretrained, offline=offline)
         self.recipe = recipe
         self.tokenizers = {
-            graph: source_file(recipe.sources["vision" if graph == "text" else graph], "tokenizer.json")
+            graph: file(recipe.sources["vision" if graph == "text" else graph], "tokenizer.json")
             for graph in ("text", "llm", "fact_encoder", "decoder")
         }
-        towers = load_pretrained(recipe.vision)
+        towers = pretrained(recipe.vision)
         vision, text = towers.config.vision_config, towers.config.text_config
-        preprocessor = json.loads(source_file(recipe.vision, "preprocessor_config.json").read_bytes())
+        preprocessor = json.loads(file(recipe.vision, "preprocessor_config.json").read_bytes())
         self.image_format = ImageFormat(
             size=vision.image_size, mean=preprocessor["image_mean"], std=preprocessor["image_std"]
         )
@@ -45,19 +47,19 @@ class Kcvqg(nn.Module):
         self.vision, self.text = VisionTower(towers), TextTower(towers, end_token)
         self.memory = Memory(vision.hidden_size, recipe.cross_heads, recipe.cross_head_width)
         self.focus = TopicAttention(self.memory, vision.hidden_size, len(self.text.project.weight))
-        self.llm = llama(load_pretrained(recipe.llm, causal=True))
-        self.fact_encoder = BartEncoder(load_pretrained(recipe.fact_encoder))
+        self.llm = llama(pretrained(recipe.llm, causal=True))
+        self.fact_encoder = BartEncoder(pretrained(recipe.fact_encoder))
         self.discriminator = FactScorer(self.fact_encoder.positions.shape[1], vision.hidden_size)
         self.decoder = gpt2(
-            load_pretrained(recipe.decoder, causal=True), recipe.cross_heads, recipe.cross_head_width
+            pretrained(recipe.decoder, causal=True), recipe.cross_heads, recipe.cross_head_width
         )
         add_adapters(self.decoder, recipe.decoder_rank, ADAPTED)
         add_adapters(self.llm, recipe.llm_rank, ADAPTED)
         self.requires_grad_(False).eval()
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        model = cls(read_recipe(path))
+    def load(cls, path: Path, *, offline: bool = False) -> Self:
+        model = cls(read_recipe(path), offline=offline)
         model.restore(path)
         return model
 
@@ -82,9 +84,9 @@ class Kcvqg(nn.Module):
     def save(self, path: Path) -> None:
         tensors = {name: tensor.detach().half() for name, tensor in self.trained().items()}
         header = {"format": WEIGHTS_FORMAT, "recipe": self.recipe.model_dump()}
-        partial = path.with_name(f".{path.name}.partial")
-        save_file(tensors, partial, {"kcvqg": json.dumps(header)})
-        partial.replace(path)
+        unfinished = path.with_name(f".{path.name}.partial")
+        save_file(tensors, unfinished, {"kcvqg": json.dumps(header)})
+        unfinished.replace(path)
 
 
 def read_recipe(path: Path) -> Recipe:

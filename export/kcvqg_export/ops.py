@@ -22,7 +22,17 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
     """All [batch, heads, tokens, width]. Keys and values may have fewer heads. `mask` is True to attend."""
     if torch.onnx.is_in_onnx_export():
         return _node("Attention", [query, key, value] + ([] if mask is None else [mask]), query)
+    if query.shape[2] == 1:  # fused kernels take no mask with fewer heads, so a group's heads pose as tokens
+        grouped = query.reshape(len(query), key.shape[1], -1, query.shape[3])
+        return functional.scaled_dot_product_attention(grouped, key, value, mask).reshape(query.shape)
     return functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+
+
+def attend_shared(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """For keys and values that several layers read. TensorRT-RTX 1.7 crashes on that as fp16 `Attention`."""
+    if torch.onnx.is_in_onnx_export() and query.dtype == torch.float16:
+        return (query * query.shape[3] ** -0.5 @ key.mT).softmax(-1) @ value
+    return attend(query, key, value)
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -40,11 +40,11 @@ class Recipe(BaseModel, frozen=True):
         return {name: value for name, value in self if isinstance(value, Source)}
 
 
-def source_file(source: Source, name: str) -> Path:
+def source_file(source: Source, name: str, *, offline: bool = False) -> Path:
     if Path(source.name).is_absolute():
         return Path(source.name) / name
     try:
-        return Path(hf_hub_download(source.name, name, revision=source.revision))
+        return Path(hf_hub_download(source.name, name, revision=source.revision, local_files_only=offline))
     except OSError as error:
         raise _unavailable(source, error) from error
 
@@ -55,13 +55,17 @@ def pinned(source: Source) -> Source:
     return Source(name=source.name, revision=source_file(source, "config.json").parent.name)
 
 
-def load_pretrained(source: Source, *, causal: bool = False) -> Any:
+def load_pretrained(source: Source, *, causal: bool = False, offline: bool = False) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     loader = transformers.AutoModelForCausalLM if causal else transformers.AutoModel
     try:
         model = loader.from_pretrained(
-            source.name, revision=source.revision, dtype=torch.float32, trust_remote_code=False
+            source.name,
+            revision=source.revision,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            local_files_only=offline,
         )
     except OSError as error:
         raise _unavailable(source, error) from error

@@ -6,14 +6,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from kcvqg import prompts
-from kcvqg.discriminator import hints
+from kcvqg.discriminator import CANDIDATES, hints
 from kcvqg.images import normalize, read_picture
+from kcvqg.reference import Arrays
 from kcvqg.tokens import Tokenizer, last_positions, pad
 from kcvqg_export import DATA, SAMPLE_PHOTO
 from kcvqg_export.model import Kcvqg
-from kcvqg_export.torch_engine import TorchEngine
+from kcvqg_export.torch_engine import eager_graph
 
-Arrays = dict[str, np.ndarray]
 Example = tuple[str, str, str, str, str]  # object, topic, fact, question, answer; all model-written
 
 CALIBRATION: Sequence[Example] = (
@@ -58,11 +58,10 @@ def check_inputs(model: Kcvqg) -> dict[str, Arrays]:
 
 def _inputs(model: Kcvqg, photos: Sequence[Image.Image], examples: Sequence[Example]) -> dict[str, Arrays]:
     inputs: dict[str, Arrays] = {}
-    engine = TorchEngine(model)
 
     def run(graph: str, **arrays: np.ndarray) -> Arrays:
         inputs[graph] = arrays
-        return engine.bind(graph)(**arrays)
+        return eager_graph(model.get_submodule(graph))(**arrays)
 
     def encode(graph: str, texts: Sequence[str], framed: bool = False) -> list[list[int]]:
         return list(map(Tokenizer(model.tokenizers[graph], framed=framed).encode, texts))
@@ -79,10 +78,11 @@ def _inputs(model: Kcvqg, photos: Sequence[Image.Image], examples: Sequence[Exam
     phrases = encode("text", [*topics, *map(prompts.tag_prompt, names)], framed=True)
     vectors = run("text", tokens=pad(phrases, model.text_format.length, model.text_format.pad))["vector"]
     memory = run("memory", patches=patches)
-    focus = run("focus", patches=patches, topic=vectors[: len(topics)])
+    focus = run("focus", patches=patches, topic=vectors[: len(topics)], **memory)
     states = run("fact_encoder", **text_inputs("fact_encoder", facts, framed=True))["vector"]
-    clues = np.array([[hints(fact, names, answer) for fact in facts] for answer in answers], np.float32)
-    run("discriminator", facts=np.stack([states] * len(facts)), hints=clues, summary=focus["summary"])
+    ballot = np.arange(CANDIDATES) % len(facts)
+    clues = np.array([[hints(facts[n], names, answer) for n in ballot] for answer in answers], np.float32)
+    run("discriminator", facts=np.stack([states[ballot]] * len(facts)), hints=clues, summary=focus["summary"])
 
     # Each text stops at another place, so that the output layers see the middle of sentences too.
     def cut(text: str, row: int) -> str:
@@ -101,7 +101,7 @@ def _inputs(model: Kcvqg, photos: Sequence[Image.Image], examples: Sequence[Exam
     ]
     inputs["decoder"] = text_inputs("decoder", lines) | {
         "start": start,
-        "memory_keys": np.concatenate([memory["keys"], focus["key"]], 2),
-        "memory_values": np.concatenate([memory["values"], focus["value"]], 2),
+        "memory_keys": focus["memory_keys"],
+        "memory_values": focus["memory_values"],
     }
     return inputs

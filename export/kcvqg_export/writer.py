@@ -7,31 +7,35 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from safetensors.numpy import save_file
 
 from kcvqg.bundle import (
     FORMAT,
+    GPU_TOKENS,
+    KINDS,
     MANIFEST,
     PROBE,
     REFERENCE,
     TAGS,
+    WEIGHTS,
     Bundle,
     CacheShape,
     FileInfo,
     Manifest,
     Target,
 )
-from kcvqg.graph_model import empty_cache
-from kcvqg.knowledge import LENGTHS
+from kcvqg.decode import token_kinds
+from kcvqg.engine import batches
 from kcvqg.ort_engine import OrtEngine
-from kcvqg.phrases import BATCH, PhraseEncoder
+from kcvqg.phrases import PhraseEncoder
 from kcvqg.prompts import tag_prompt
+from kcvqg.reference import Arrays, cache_length, run_graph
 from kcvqg.tags import Tagger
-from kcvqg.wording import LENGTH
+from kcvqg.tokens import Tokenizer
 from kcvqg_export import DATA
+from kcvqg_export.basic_graphs import write_basic
 from kcvqg_export.causal import CausalModel
-from kcvqg_export.graphs import export_graph, export_probe
+from kcvqg_export.graphs import export_graph, export_probe, signature
 from kcvqg_export.layers import SelfAttention
 from kcvqg_export.lora import merge_adapters
 from kcvqg_export.model import GRAPHS, Kcvqg
@@ -40,7 +44,7 @@ from kcvqg_export.quantize import to_fp16, to_int8
 from kcvqg_export.samples import calibration_inputs, check_inputs
 from kcvqg_export.staging import files_in
 from kcvqg_export.torch_engine import TorchEngine
-from kcvqg_export.verify import cache_length, check, run_graph
+from kcvqg_export.verify import check
 
 
 def vocabulary() -> list[str]:
@@ -48,26 +52,20 @@ def vocabulary() -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def cache_shapes(model: Kcvqg, target: Target | None) -> dict[str, CacheShape]:
-    """For a target's graphs or, with None, for the model in fp32."""
-
-    def shape(causal: CausalModel, length: int) -> CacheShape:
-        attention = next(module for module in causal.modules() if isinstance(module, SelfAttention))
-        return CacheShape(
-            layers=len(causal.blocks),
-            heads=attention.kv_heads,
-            head_width=attention.head_width,
-            dtype="float16" if target == "gpu" else "float32",
-            length=length if target == "gpu" else None,
-        )
-
-    return {"llm": shape(model.llm, max(LENGTHS.values())), "decoder": shape(model.decoder, LENGTH)}
-
-
 def write_bundle(
     model: Kcvqg, folder: Path, target: Target, names: Sequence[str], graphs: Sequence[str] = GRAPHS
 ) -> None:
     """Fill an empty folder, with tags for `names`. The model is converted in place, so it is used up."""
+    bundle = start_bundle(model, folder, target)
+    write_graphs(model, bundle, graphs)
+    if names:
+        _write_tags(bundle, names)
+    seal(bundle)
+
+
+def start_bundle(model: Kcvqg, folder: Path, target: Target) -> Bundle:
+    """Write all that needs no ONNX: enough for `device="torch"`, given tags."""
+    model.save(folder / WEIGHTS)
     merge_adapters(model)
     manifest = Manifest(
         format=FORMAT,
@@ -75,55 +73,80 @@ def write_bundle(
         sources=model.recipe.sources,
         image=model.image_format,
         text=model.text_format,
-        caches=cache_shapes(model, target),
+        graphs={},
+        caches={"llm": _cache_shape(model.llm, target), "decoder": _cache_shape(model.decoder, target)},
         files={},
     )
     bundle = Bundle(folder, manifest)
     for graph, path in model.tokenizers.items():
         shutil.copyfile(path, bundle.tokenizer(graph))
-    export_probe(bundle.graph(PROBE))
-    _write_graphs(model, bundle, graphs)
-    if names:
-        _write_tags(bundle, names)
-    _write_licences(bundle)
-    for name, path in files_in(folder).items():
-        path.chmod(folder.stat().st_mode & 0o666)  # safetensors writes files that only their owner can read
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        manifest.files[name] = FileInfo(size=path.stat().st_size, sha256=digest)
-    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
-
-
-def _write_graphs(model: Kcvqg, bundle: Bundle, graphs: Sequence[str]) -> None:
-    target, caches = bundle.manifest.target, bundle.manifest.caches
-    eager, eager_caches = TorchEngine(model), cache_shapes(model, None)
-    checks, calibration = check_inputs(model), calibration_inputs(model)
-    reference: dict[str, np.ndarray] = {}
-    for graph in progress(graphs, "Exporting graphs"):
-        module, inputs = model.get_submodule(graph), checks[graph]
-        expected = run_graph(eager, graph, inputs, eager_caches.get(graph))
-        if target == "cpu":
-            to_int8(module, partial(run_graph, eager, graph, calibration[graph], eager_caches.get(graph)))
-        else:
-            to_fp16(module)
-        example = {name: torch.tensor(array) for name, array in inputs.items()}
-        if graph in caches:
-            example |= empty_cache(eager, caches[graph], len(inputs["tokens"]), cache_length(inputs))
-        export_graph(graph, module, example, caches.get(graph), bundle.graph(graph))
-        error = check(graph, run_graph(OrtEngine(bundle), graph, inputs, caches.get(graph)), expected, target)
-        console.print(f"{graph}: within {error:.2%} of PyTorch")
-        for side, arrays in (("input", inputs), ("output", expected)):
+    reference: Arrays = {}
+    eager = TorchEngine(bundle, model)
+    for graph, inputs in check_inputs(model).items():
+        outputs = run_graph(eager, partial(eager.bind, graph), inputs, manifest.caches.get(graph))
+        manifest.graphs[graph] = signature(graph, inputs, outputs)
+        manifest.graphs[graph].outputs.pop("next_logits", None)
+        for side, arrays in (("input", inputs), ("output", outputs)):
             reference |= {
                 f"{graph}/{side}/{name}": np.ascontiguousarray(array) for name, array in arrays.items()
             }
-    save_file(reference, bundle.path / REFERENCE)
+    save_file(reference, folder / REFERENCE)
+    sizes = {graph: reference[f"{graph}/output/logits"].shape[1] for graph in manifest.caches}
+    kinds = {graph: token_kinds(Tokenizer(bundle.tokenizer(graph)), size) for graph, size in sizes.items()}
+    save_file(kinds, folder / KINDS)
+    _write_licences(bundle)
+    return bundle
+
+
+def write_graphs(model: Kcvqg, bundle: Bundle, graphs: Sequence[str] = GRAPHS) -> None:
+    target, eager = bundle.manifest.target, TorchEngine(bundle, model)
+    calibration = calibration_inputs(model) if target == "cpu" else {}
+    export_probe(bundle.graph(PROBE))
+    for graph in progress(graphs, "Exporting graphs"):
+        module, cache = model.get_submodule(graph), bundle.manifest.caches.get(graph)
+        stored, expected = (bundle.arrays(REFERENCE, f"{graph}/{side}/") for side in ("input", "output"))
+        inputs = {name: stored[name] for name in bundle.manifest.graphs[graph].inputs}
+        if target == "cpu":
+            to_int8(module, partial(run_graph, eager, partial(eager.bind, graph), calibration[graph], cache))
+        else:
+            to_fp16(module)
+        engine = OrtEngine(bundle)
+        example = inputs | (cache.empty(engine, len(inputs["tokens"]), cache_length(inputs)) if cache else {})
+        export_graph(graph, module, example, cache, bundle.graph(graph))
+        paths = [bundle.graph(graph)]
+        if target == "gpu":
+            write_basic(*(paths := list(bundle.spellings(graph))))
+        for path in paths:
+            found = run_graph(engine, partial(engine.bind, path.stem), inputs, cache)
+            console.print(f"{path.stem}: within {check(graph, found, expected, target):.2%} of PyTorch")
+
+
+def seal(bundle: Bundle) -> None:
+    """List the files in the manifest and write it, which makes the folder a bundle."""
+    for name, path in files_in(bundle.path).items():
+        path.chmod(bundle.path.stat().st_mode & 0o666)  # safetensors writes files only their owner can read
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        bundle.manifest.files[name] = FileInfo(size=path.stat().st_size, sha256=digest)
+    (bundle.path / MANIFEST).write_text(bundle.manifest.model_dump_json(indent=1), "utf-8")
+
+
+def _cache_shape(causal: CausalModel, target: Target) -> CacheShape:
+    attention = next(module for module in causal.modules() if isinstance(module, SelfAttention))
+    return CacheShape(
+        layers=len(causal.blocks),
+        heads=attention.kv_heads,
+        head_width=attention.head_width,
+        dtype="float16" if target == "gpu" else "float32",
+        length=GPU_TOKENS if target == "gpu" else None,
+    )
 
 
 def _write_tags(bundle: Bundle, names: Sequence[str]) -> None:
     encode = PhraseEncoder(bundle, OrtEngine(bundle))
     vectors = []
-    for first in progress(range(0, len(names), BATCH), "Encoding object names"):
-        vectors += encode([tag_prompt(name) for name in names[first : first + BATCH]])
+    for batch in progress(list(batches(len(names), 32)), "Encoding object names"):
+        vectors += encode(list(map(tag_prompt, names[batch])))
     Tagger(names, np.stack(vectors)).save(bundle.path / TAGS)
 
 

@@ -5,15 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 import platformdirs
 from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
 
+from kcvqg.engine import Engine, Tensor
 from kcvqg.errors import KcvqgError, first_problem
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 TAGS = "tags.safetensors"
+KINDS = "token_kinds.safetensors"
 REFERENCE = "reference.safetensors"
+WEIGHTS = "weights.safetensors"
+GPU_TOKENS = 128  # the length of every KV cache in a GPU bundle, and of the longest input
 PROBE, PROBE_WIDTH = "int8_probe", 64  # a graph that multiplies uint8 rows by a square matrix of 127s
 
 Target = Literal["cpu", "gpu"]
@@ -51,6 +57,35 @@ class CacheShape(BaseModel):
     dtype: Literal["float16", "float32"]
     length: int | None = None  # set where the graph takes only this length, as TensorRT requires
 
+    @property
+    def names(self) -> list[str]:
+        return [f"{kind}_{layer}" for layer in range(self.layers) for kind in ("key", "value")]
+
+    def shape(self, rows: int, length: int) -> tuple[int, ...]:
+        return rows, self.heads, self.length or length, self.head_width
+
+    def empty(self, engine: Engine, rows: int, length: int) -> dict[str, Tensor]:
+        return {name: engine.zeros(self.shape(rows, length), self.dtype) for name in self.names}
+
+
+class TensorSpec(BaseModel):
+    shape: tuple[int | None, ...]  # of one row; None is any number of tokens
+    dtype: Literal["int64", "float32"]
+
+    def full_shape(self, rows: int, tokens: int) -> tuple[int, ...]:
+        return rows, *(size or tokens for size in self.shape)
+
+
+class Signature(BaseModel):
+    """A graph's tensors, apart from its KV cache."""
+
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+
+    @property
+    def takes_any_length(self) -> bool:
+        return any(None in spec.shape for spec in self.inputs.values())
+
 
 class Version(BaseModel):
     format: int
@@ -61,6 +96,7 @@ class Manifest(Version):
     sources: dict[str, Source]
     image: ImageFormat
     text: TextFormat
+    graphs: dict[str, Signature]
     caches: dict[str, CacheShape]
     files: dict[str, FileInfo]
 
@@ -98,6 +134,24 @@ class Bundle:
 
     def graph(self, name: str) -> Path:
         return self.path / f"{name}.onnx"
+
+    def spellings(self, name: str) -> tuple[Path, Path]:
+        """A GPU graph with opset 24's fused operators, and the same in basic ones for older libraries."""
+        return self.graph(name), self.path / f"{name}.basic.onnx"
+
+    def kinds(self, graph: str) -> np.ndarray:
+        return self.arrays(KINDS)[graph]
+
+    def arrays(self, name: str, prefix: str = "") -> dict[str, np.ndarray]:
+        """Those of a safetensors file whose names start with `prefix`, by the rest of their names."""
+        try:
+            with safe_open(self.path / name, "numpy") as file:
+                keys = file.keys()
+                return {
+                    key.removeprefix(prefix): file.get_tensor(key) for key in keys if key.startswith(prefix)
+                }
+        except (OSError, SafetensorError) as error:
+            raise KcvqgError(f"cannot load {self.path / name} ({error}): export the bundle again") from error
 
     def tokenizer(self, name: str) -> Path:
         return self.path / f"{name}.tokenizer.json"

@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
+from kcvqg.devices import Device
 from kcvqg.errors import exit_on_error
+from kcvqg.gpu.engine_cache import cache_folder
 from kcvqg.pipeline import QuestionGenerator
 from kcvqg.records import Knowledge
 
@@ -18,6 +20,7 @@ def command_line() -> typer.Typer:
 
 
 app = command_line()
+BundleOption = Annotated[Path | None, typer.Option(help="Default: $KCVQG_BUNDLE, else the data folder.")]
 
 
 @app.callback()
@@ -33,10 +36,10 @@ def ask(
     type: Annotated[str | None, typer.Option(help="The question's first word.")] = None,
     answer: Annotated[str | None, typer.Option(help="The answer that the question should have.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every field as JSON.")] = False,
-    bundle: Annotated[Path | None, typer.Option(help="Default: $KCVQG_BUNDLE, else the data folder.")] = None,
+    bundle: BundleOption = None,
     knowledge: Annotated[Knowledge, typer.Option(help="What the LLM's facts are about.")] = "objects",
     llm: Annotated[Path | None, typer.Option(help="A GGUF file to use in place of the bundle's LLM.")] = None,
-    device: Annotated[str, typer.Option(help="auto or cpu.")] = "auto",
+    device: Annotated[Device, typer.Option(help="auto takes the best one that works.")] = "auto",
     threads: Annotated[int | None, typer.Option(help="Default: the cores this process may use.")] = None,
 ) -> None:
     """Ask a question about PHOTO."""
@@ -50,3 +53,11 @@ def ask(
         if as_json
         else question.text
     )
+
+
+@app.command()
+def engines(bundle: BundleOption = None) -> None:
+    """Build and check the TensorRT engines for this GPU now, so that no later start has to."""
+    with exit_on_error():
+        QuestionGenerator.load(bundle, device="tensorrt")
+    print(cache_folder())

@@ -1,28 +1,16 @@
-"""The one decode loop: greedy, batched, for questions, captions and facts."""
+"""The one decode loop: greedy, batched, for questions, captions and facts, on every engine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
+from kcvqg.engine import LanguageModel, Tensor, batches
+from kcvqg.errors import KcvqgError
 from kcvqg.tokens import Codec
+from kcvqg_kernels.select_token import BROKEN, CUT, ENDED, LIVE, MAX_TOKENS, SEQUENCE, SPACE
 
-NO_REPEAT = 3  # no run of this many tokens is written twice
-MIN_TOKENS = 2
-MAX_REFUSALS = 64  # the rules give way after this many tokens, so that a step's time is bounded
-
-
-class LanguageModel(Protocol):
-    room: int  # tokens that a sequence can hold
-
-    def step(
-        self, sequences: Sequence[int], tokens: Sequence[Sequence[int]], starts: Sequence[int]
-    ) -> np.ndarray:
-        """Write each sequence's tokens from its start, and give the next logits: [sequences, vocabulary].
-
-        A sequence left out of a step is over.
-        """
+MARKS = {" ": SPACE, "\n": 2, "?": 4, ".": 8}  # the bits of a token's kind. A bundle stores them.
 
 
 @dataclass(frozen=True)
@@ -31,43 +19,42 @@ class Completion:
     finished: bool  # False if it ran out of tokens
 
 
+def token_kinds(codec: Codec, vocabulary: int) -> np.ndarray:
+    """uint8 [vocabulary]: the marks in each token. A special token counts as a line break."""
+    # Alone, a word's first token loses its space in some tokenizers.
+    pieces = (codec.decode([token, token]) or "\n" for token in range(vocabulary))
+    return np.array([sum(bit for mark, bit in MARKS.items() if mark in piece) for piece in pieces], np.uint8)
+
+
 def complete(
-    model: LanguageModel, codec: Codec, prompts: Sequence[str], end: str, limit: int
+    model: LanguageModel,
+    codec: Codec,
+    prompts: Sequence[str],
+    end: str,
+    limit: int,
+    memory: Mapping[str, Tensor] | None = None,
 ) -> list[Completion]:
-    """Continue each prompt by whole words up to `end`, a line break or a special token, in `limit` tokens."""
-    encoded = [codec.encode(prompt) for prompt in prompts]
-    written: list[list[int]] = [[] for _ in prompts]
-    finished = [False] * len(prompts)
-    feed = {index: tokens for index, tokens in enumerate(encoded) if len(tokens) <= model.room}
-    starts = dict.fromkeys(feed, 0)
-    while feed:
-        live = list(feed)
-        logits = model.step(live, list(feed.values()), [starts[index] for index in live])
-        for index, scores in zip(live, logits, strict=True):
-            starts[index] += len(feed[index])
-            token, finished[index] = _select(scores, written[index], codec, end)
-            written[index].append(token)
-            feed[index] = [token]
-            if finished[index] or len(written[index]) == limit or starts[index] == model.room:
-                del feed[index]
-    texts = (codec.decode(tokens).partition("\n")[0].partition(end)[0] for tokens in written)
-    return [Completion(text, done) for text, done in zip(texts, finished, strict=True)]
+    """Continue each prompt by whole words up to `end`, a line break or a special token, in `limit` tokens.
 
-
-def _select(scores: np.ndarray, written: list[int], codec: Codec, end: str) -> tuple[int, bool]:
-    """The best allowed token, and whether it ends the text."""
-    tail = written[1 - NO_REPEAT :]
-    for position in range(NO_REPEAT - 1, len(written)):
-        if written[position + 1 - NO_REPEAT : position] == tail:
-            scores[written[position]] = -np.inf
-    for _ in range(MAX_REFUSALS):
-        token = int(scores.argmax())
-        # Alone, a word's first token loses its space in some tokenizers.
-        piece = codec.decode([token, token])
-        ends = not piece or end in piece or "\n" in piece
-        too_short = ends and len(written) < MIN_TOKENS
-        extends_prompt = not written and " " not in piece
-        if not (too_short or extends_prompt):
-            break
-        scores[token] = -np.inf
-    return token, ends
+    `memory` holds further inputs of the graph, with a row for each prompt.
+    """
+    completions = []
+    for batch in batches(len(prompts), model.rows):
+        encoded = [codec.encode(prompt) for prompt in prompts[batch]]
+        sequences = np.zeros(len(encoded), SEQUENCE)
+        sequences["position"] = [len(tokens) - 1 for tokens in encoded]
+        sequences["limit"] = np.minimum(min(limit, MAX_TOKENS), model.room - sequences["position"])
+        sequences["ends"] = MARKS[end] | MARKS["\n"]
+        sequences["state"] = np.where(sequences["limit"] > 0, LIVE, CUT)
+        rows = {name: tensor[batch] for name, tensor in (memory or {}).items()}
+        model.begin([tokens[: model.room] for tokens in encoded], sequences, rows)
+        while LIVE in (sequences := model.sequences())["state"]:
+            model.step()
+        if BROKEN in sequences["state"]:
+            raise KcvqgError("a language model gave scores that are not numbers: export the bundle again")
+        for written, count, state in zip(
+            sequences["written"], sequences["count"], sequences["state"], strict=True
+        ):
+            text = codec.decode(written[:count].tolist())
+            completions.append(Completion(text.partition("\n")[0].partition(end)[0], bool(state == ENDED)))
+    return completions

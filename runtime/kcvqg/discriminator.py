@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from kcvqg.bundle import Bundle
-from kcvqg.engine import Engine
+from kcvqg.engine import Engine, Tensor, batches
 from kcvqg.memo import Memo
 from kcvqg.prompts import NO_KNOWLEDGE
 from kcvqg.records import Candidate
@@ -16,6 +17,7 @@ from kcvqg.tokens import Tokenizer, last_positions, pad
 CACHED_VECTORS = 4096
 PAD_TO = 16
 HINTS = 4
+CANDIDATES = 6
 _FILLER = frozenset(("a", "an", "the", "to", "of", "in", "on", "it", "and", "for", "with", "by"))
 
 
@@ -40,37 +42,58 @@ class FactEncoder:
     """BART's last state for each fact."""
 
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
-        self._graph = engine.bind("fact_encoder")
+        self._graph, self._rows = engine.bind("fact_encoder"), engine.rows("fact_encoder")
         self._tokenizer = Tokenizer(bundle.tokenizer("fact_encoder"), framed=True)
 
-    def __call__(self, facts: Sequence[str]) -> list[np.ndarray]:
+    def __call__(self, facts: Sequence[str]) -> list[Tensor]:
         # The padded length sets the order of floating-point sums, so it depends on the fact alone.
-        groups: dict[int, dict[str, list[int]]] = defaultdict(dict)
+        groups: dict[int, list[tuple[str, list[int]]]] = defaultdict(list)
         for fact in facts:
             tokens = self._tokenizer.encode(fact)
-            groups[len(tokens) + -len(tokens) % PAD_TO][fact] = tokens
-        vectors: dict[str, np.ndarray] = {}
+            groups[len(tokens) + -len(tokens) % PAD_TO].append((fact, tokens))
+        vectors: dict[str, Tensor] = {}
         for length, group in groups.items():
-            rows = list(group.values())
-            found = self._graph(tokens=pad(rows, length), last=last_positions(rows))["vector"]
-            vectors |= {fact: vector.copy() for fact, vector in zip(group, found, strict=True)}
+            for batch in batches(len(group), self._rows):
+                texts, rows = zip(*group[batch], strict=True)
+                found = self._graph(tokens=pad(rows, length), last=last_positions(rows))["vector"]
+                vectors |= {fact: vector.copy() for fact, vector in zip(texts, found, strict=True)}
         return [vectors[fact] for fact in facts]
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """One request's candidates, at most CANDIDATES, and what they are scored against."""
+
+    facts: Sequence[str | None]
+    objects: Sequence[str]
+    answer: str | None
 
 
 class Discriminator:
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
-        self._graph = engine.bind("discriminator")
+        self._engine, self._graph = engine, engine.bind("discriminator")
         self._vectors = Memo(FactEncoder(bundle, engine), CACHED_VECTORS)
 
-    def __call__(
-        self, facts: Sequence[str | None], summary: np.ndarray, objects: Sequence[str], answer: str | None
-    ) -> list[Candidate]:
-        """One request's candidates, best first."""
-        vectors = np.stack(self._vectors([fact or NO_KNOWLEDGE for fact in facts]))
-        clues = np.array([hints(fact, objects, answer) for fact in facts], np.float32)
-        scores = self._graph(facts=vectors[None], hints=clues[None], summary=summary[None])["scores"][0]
-        odds = np.exp(scores - scores.max())
-        candidates = [
-            Candidate(fact, float(share)) for fact, share in zip(facts, odds / odds.sum(), strict=True)
+    def __call__(self, ballots: Sequence[Ballot], summaries: Tensor) -> list[list[Candidate]]:
+        """Each request's candidates, best first."""
+        padded = [[*ballot.facts, *[None] * (CANDIDATES - len(ballot.facts))] for ballot in ballots]
+        vectors = self._vectors([fact or NO_KNOWLEDGE for facts in padded for fact in facts])
+        clues = [
+            [hints(fact, ballot.objects, ballot.answer) for fact in facts]
+            for ballot, facts in zip(ballots, padded, strict=True)
         ]
-        return sorted(candidates, key=lambda candidate: -candidate.score)
+        found = self._graph(
+            facts=[vectors[row] for row in batches(len(vectors), CANDIDATES)],
+            hints=np.array(clues, np.float32),
+            summary=summaries,
+        )
+        scores = self._engine.get(found["scores"])
+        return [
+            _ranked(ballot.facts, row[: len(ballot.facts)])
+            for ballot, row in zip(ballots, scores, strict=True)
+        ]
+
+
+def _ranked(facts: Sequence[str | None], scores: np.ndarray) -> list[Candidate]:
+    odds = np.exp(scores - scores.max())
+    return sorted(map(Candidate, facts, (odds / odds.sum()).tolist()), key=lambda candidate: -candidate.score)

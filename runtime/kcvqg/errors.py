@@ -1,4 +1,4 @@
-"""The one error type, and how commands show it."""
+"""The error types, and how commands show it."""
 
 import sys
 from collections.abc import Iterator
@@ -9,6 +9,10 @@ from pydantic import ValidationError
 
 class KcvqgError(Exception):
     """A failure that the caller can act on. The message names the cause and the next step."""
+
+
+class DeviceError(KcvqgError):
+    """A device cannot do the work. With `device="auto"`, the next best one is tried."""
 
 
 def first_problem(error: ValidationError) -> str:

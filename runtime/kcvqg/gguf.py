@@ -3,14 +3,15 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from kcvqg.decode import complete
-from kcvqg.errors import KcvqgError
+from kcvqg.decode import complete, token_kinds
+from kcvqg.errors import DeviceError, KcvqgError
+from kcvqg.host_model import HostModel
 from kcvqg.knowledge import CACHED_FACTS, FACT_TOKENS, LENGTHS, Prompts, whole_facts
 from kcvqg.memo import Memo
 from kcvqg.ort_engine import available_cores
@@ -24,26 +25,34 @@ except ImportError as error:
 
 PREFIX = OBJECTS  # the sequence that holds the instruction; 0 to 4 hold the facts
 PIECE_BYTES = 256
+ALL_LAYERS = 999
 _silence = llama.llama_log_callback(lambda level, text, data: None)
 
 
-class GgufModel:
+class GgufModel(HostModel):
     """A LanguageModel and its Codec, with `prefix` computed once."""
 
-    room = max(LENGTHS.values())
+    rows, room = OBJECTS, max(LENGTHS.values())
 
-    def __init__(self, path: Path, prefix: str, threads: int | None) -> None:
+    def __init__(self, path: Path, prefix: str, threads: int | None, *, on_gpu: bool = False) -> None:
         if not path.is_file():
             raise KcvqgError(f"there is no GGUF file at {path}")
         llama.llama_log_set(_silence, None)
         llama.llama_backend_init()
-        model = llama.llama_model_load_from_file(os.fsencode(path), llama.llama_model_default_params())
+        if on_gpu and not llama.llama_supports_gpu_offload():
+            raise DeviceError(
+                "this llama-cpp-python cannot use a GPU: install it again with CMAKE_ARGS=-DGGML_CUDA=on"
+            )
+        placement = llama.llama_model_default_params()
+        placement.n_gpu_layers = ALL_LAYERS if on_gpu else 0
+        model = llama.llama_model_load_from_file(os.fsencode(path), placement)
         if not model:
             raise KcvqgError(f"llama.cpp cannot load {path}: it is damaged, not GGUF, or of a newer kind")
         cleanup = ExitStack()  # frees in reverse order, once this object is gone
         weakref.finalize(self, cleanup.close)
         cleanup.callback(llama.llama_model_free, model)
         self._vocabulary = llama.llama_model_get_vocab(model)
+        self.kinds = token_kinds(self, llama.llama_vocab_n_tokens(self._vocabulary))
         tokens = self.encode(prefix, start=True)
 
         settings = llama.llama_context_default_params()
@@ -58,7 +67,7 @@ class GgufModel:
         cleanup.callback(llama.llama_batch_free, self._batch)
 
         self._offset = 0
-        self.step([PREFIX], [tokens], [0])
+        self.logits([PREFIX], [tokens], [0])
         self._offset = len(tokens)
 
     def encode(self, text: str, *, start: bool = False) -> list[int]:
@@ -74,14 +83,13 @@ class GgufModel:
             pieces.append(buffer.raw[: max(size, 0)])
         return b"".join(pieces).decode(errors="replace")
 
-    def reset(self) -> None:
-        """Leave every sequence holding the prefix alone."""
-        memory = llama.llama_get_memory(self._context)
+    def reset(self, count: int, memory: Mapping[str, np.ndarray]) -> None:
+        cache = llama.llama_get_memory(self._context)
         for sequence in range(OBJECTS):
-            llama.llama_memory_seq_rm(memory, sequence, -1, -1)
-            llama.llama_memory_seq_cp(memory, PREFIX, sequence, -1, -1)
+            llama.llama_memory_seq_rm(cache, sequence, -1, -1)
+            llama.llama_memory_seq_cp(cache, PREFIX, sequence, -1, -1)
 
-    def step(
+    def logits(
         self, sequences: Sequence[int], tokens: Sequence[Sequence[int]], starts: Sequence[int]
     ) -> np.ndarray:
         batch, count, ends = self._batch, 0, []
@@ -95,7 +103,7 @@ class GgufModel:
         batch.n_tokens = count
         if status := llama.llama_decode(self._context, batch):
             raise KcvqgError(f"llama.cpp failed to decode (status {status}): try another GGUF file")
-        shape = (llama.llama_vocab_n_tokens(self._vocabulary),)
+        shape = self.kinds.shape
         return np.stack(
             [np.ctypeslib.as_array(llama.llama_get_logits_ith(self._context, end), shape) for end in ends]
         )
@@ -104,11 +112,10 @@ class GgufModel:
 class GgufFacts:
     """llama.cpp's sums depend on the batch, so a request's facts are written and cached as one group."""
 
-    def __init__(self, path: Path, threads: int | None) -> None:
-        model = GgufModel(path, worked_instruction(), threads)
+    def __init__(self, path: Path, threads: int | None, *, on_gpu: bool) -> None:
+        model = GgufModel(path, worked_instruction(), threads, on_gpu=on_gpu)
 
         def write(prompts: Prompts) -> list[str]:
-            model.reset()
             return whole_facts(complete(model, model, prompts, "\n", FACT_TOKENS))
 
         self._facts: Memo[Prompts, list[str]] = Memo(

@@ -1,72 +1,47 @@
-"""A language model graph with its KV cache, which is allocated once and written in place."""
+"""A language model graph on the host, with a KV cache that is allocated once and written in place."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kcvqg.bundle import CacheShape
-from kcvqg.decode import Completion, complete
-from kcvqg.engine import Engine, Tensor
-from kcvqg.tokens import Codec, last_positions, pad
+from kcvqg.engine import Tensor
+from kcvqg.host_model import HostModel
+from kcvqg.tokens import last_positions, pad
+
+if TYPE_CHECKING:
+    from kcvqg.host_engine import HostEngine
 
 
-def cache_names(shape: CacheShape) -> list[str]:
-    return [f"{kind}_{layer}" for layer in range(shape.layers) for kind in ("key", "value")]
-
-
-def empty_cache(engine: Engine, shape: CacheShape, rows: int, length: int) -> dict[str, Tensor]:
-    size = (rows, shape.heads, shape.length or length, shape.head_width)
-    return {name: engine.put(np.zeros(size, shape.dtype)) for name in cache_names(shape)}
-
-
-class GraphModel:
-    """Decodes up to `rows` sequences together. `prefix` comes before each, and is computed once."""
-
-    def __init__(
-        self,
-        engine: Engine,
-        graph: str,
-        shape: CacheShape,
-        codec: Codec,
-        rows: int,
-        length: int,
-        prefix: str = "",
-    ) -> None:
-        self._engine, self._graph, self._codec, self._rows = engine, graph, codec, rows
-        self._cache = empty_cache(engine, shape, rows, length)
-        self._memory: dict[str, Tensor] = {}
-        self._slots = [0]  # the sequence in each row of the cache
-        self._bind()
+class GraphModel(HostModel):
+    def __init__(self, engine: "HostEngine", graph: str, length: int, prefix: Sequence[int]) -> None:
+        self._engine, self._graph = engine, graph
+        self.rows, self.room, self.kinds = (
+            engine.rows(graph),
+            length - len(prefix),
+            engine.bundle.kinds(graph),
+        )
+        self._cache = engine.bundle.manifest.caches[graph].empty(engine, self.rows, length)
+        self._primed = 1  # rows that hold the prefix; the others' memory is untouched until they are needed
         self._offset = 0
         if prefix:
-            tokens = codec.encode(prefix)
-            self.step([0], [tokens], [0])
-            self._offset = len(tokens)
-        self._primed = 1  # rows that hold the prefix; the others' memory is untouched until they are needed
-        self.room = length - self._offset
+            self.reset(1, {})
+            self.logits([0], [prefix], [0])
+            self._offset = len(prefix)
 
-    def complete(
-        self, prompts: Sequence[str], end: str, limit: int, memory: Mapping[str, np.ndarray] | None = None
-    ) -> list[Completion]:
-        """`memory` holds further inputs of the graph, with a row for each prompt."""
-        completions = []
-        for first in range(0, len(prompts), self._rows):
-            chunk = slice(first, first + self._rows)
-            count = len(prompts[chunk])
-            if count > self._primed:
-                for tensor in self._cache.values():
-                    tensor[self._primed : count, :, : self._offset] = tensor[:1, :, : self._offset]
-                self._primed = count
-            # Copied, because rows move as sequences end.
-            self._memory = {
-                name: self._engine.put(rows[chunk].copy()) for name, rows in (memory or {}).items()
-            }
-            self._slots = list(range(count))
-            self._bind()
-            completions += complete(self, self._codec, prompts[chunk], end, limit)
-        return completions
+    def reset(self, count: int, memory: Mapping[str, np.ndarray]) -> None:
+        if count > self._primed:
+            for tensor in self._cache.values():
+                tensor[self._primed : count, :, : self._offset] = tensor[:1, :, : self._offset]
+            self._primed = count
+        # Copied, because rows move as sequences end.
+        self._memory: dict[str, Tensor] = {
+            name: self._engine.put(rows.copy()) for name, rows in memory.items()
+        }
+        self._slots = list(range(count))  # the sequence in each row of the cache
+        self._bind()
 
-    def step(
+    def logits(
         self, sequences: Sequence[int], tokens: Sequence[Sequence[int]], starts: Sequence[int]
     ) -> np.ndarray:
         if len(sequences) < len(self._slots):

@@ -8,18 +8,22 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from kcvqg.bundle import ImageFormat
+from kcvqg.engine import Frame
 from kcvqg.errors import KcvqgError
 from kcvqg.records import Picture
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS, MAX_SIDE = 80_000_000, 65_535
 # Left to itself Pillow also opens EPS, by running Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "AVIF")
 
 
-def read_picture(picture: Picture, size: int, *, bgr: bool = False) -> np.ndarray:
-    """The picture upright, in RGB and squashed to a square: uint8 [size, size, 3]."""
+def read_frame(picture: Picture, size: int, keep: int, *, bgr: bool = False) -> Frame:
+    """The picture upright and in color. One of more than `keep` pixels is already squashed to `size`."""
     if isinstance(picture, np.ndarray):
-        return _squash(_from_array(picture, bgr), size)
+        _check_array(picture)
+        if picture.shape[2:] == (3,) and picture.size <= 3 * keep:
+            return Frame(picture, bgr)
+        return _frame(_from_array(picture, bgr), size, keep)
     if bgr:
         raise KcvqgError("bgr=True is for NumPy arrays: leave it out for files and Pillow images")
     if not isinstance(picture, str | os.PathLike | bytes | Image.Image):
@@ -29,18 +33,23 @@ def read_picture(picture: Picture, size: int, *, bgr: bool = False) -> np.ndarra
     name = "the image" if isinstance(picture, bytes | Image.Image) else os.fspath(picture)
     try:
         if isinstance(picture, Image.Image):
-            return _squash(picture, size)
+            return _frame(picture, size, keep)
         with Image.open(
             io.BytesIO(picture) if isinstance(picture, bytes) else picture, "r", FORMATS
         ) as image:
             _check_size(*image.size)
             # A large JPEG decodes at a fraction of its size, keeping twice the detail that the tower sees.
             image.draft(None, (2 * size, 2 * size))
-            return _squash(image, size)
+            return _frame(image, size, keep)
     except UnidentifiedImageError as error:
         raise KcvqgError(f"cannot read {name}: it is not one of {', '.join(FORMATS)}") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise KcvqgError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def read_picture(picture: Picture, size: int, *, bgr: bool = False) -> np.ndarray:
+    """The picture upright, in RGB and squashed to a square: uint8 [size, size, 3]."""
+    return read_frame(picture, size, 0, bgr=bgr).pixels
 
 
 def normalize(pictures: Sequence[np.ndarray], form: ImageFormat) -> np.ndarray:
@@ -52,17 +61,22 @@ def normalize(pictures: Sequence[np.ndarray], form: ImageFormat) -> np.ndarray:
 
 
 def _check_size(width: int, height: int) -> None:
-    if not 0 < width * height <= MAX_PIXELS:
-        raise KcvqgError(f"the image is {width} x {height}: it must have 1 to {MAX_PIXELS:,} pixels")
+    if not 0 < width * height <= MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise KcvqgError(
+            f"the image is {width} x {height}: it must have 1 to {MAX_PIXELS:,} pixels, and {MAX_SIDE:,} on a side"
+        )
 
 
-def _from_array(array: np.ndarray, bgr: bool) -> Image.Image:
+def _check_array(array: np.ndarray) -> None:
     if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
         raise KcvqgError(
             "an image array is uint8 with shape (height, width) or (height, width, 1, 3 or 4), "
             f"not {array.dtype} {array.shape}"
         )
     _check_size(array.shape[1], array.shape[0])
+
+
+def _from_array(array: np.ndarray, bgr: bool) -> Image.Image:
     image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
     if bgr and image.mode != "L":
         blue, green, red, *alpha = image.split()
@@ -70,7 +84,7 @@ def _from_array(array: np.ndarray, bgr: bool) -> Image.Image:
     return image
 
 
-def _squash(image: Image.Image, size: int) -> np.ndarray:
+def _frame(image: Image.Image, size: int, keep: int) -> Frame:
     _check_size(*image.size)
     image = ImageOps.exif_transpose(image)
     if image.mode == "F":
@@ -81,4 +95,8 @@ def _squash(image: Image.Image, size: int) -> np.ndarray:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+    if image.width * image.height > keep:
+        # Across, then down, as the GPU does. Left to choose, Pillow's versions differ and so round otherwise.
+        for shape in ((size, image.height), (size, size)):
+            image = image.resize(shape, Image.Resampling.BICUBIC)
+    return Frame(np.asarray(image))

@@ -5,16 +5,14 @@ from itertools import islice
 from typing import Protocol
 
 from kcvqg.bundle import Bundle
-from kcvqg.decode import Completion
+from kcvqg.decode import Completion, complete
 from kcvqg.engine import Engine
-from kcvqg.graph_model import GraphModel
 from kcvqg.memo import Memo
 from kcvqg.prompts import FACT_INSTRUCTION, fact_prompt, scene_context, sentence
 from kcvqg.tokens import Tokenizer
 
 FACT_TOKENS = 24
 CACHED_FACTS = 16384
-ROWS = 40
 # Cache slots for the instruction, a prompt and a fact. Attention reads them all, so they are kept few.
 LENGTHS = {"objects": 64, "scene": 128}
 
@@ -37,15 +35,13 @@ def whole_facts(completions: Iterable[Completion]) -> list[str]:
 
 
 class GraphFacts:
-    """The bundle's LLM. A row's result is independent of its batch, so each fact is cached alone."""
+    """The bundle's LLM. A fact depends on its own prompt alone, so each is cached alone."""
 
     def __init__(self, bundle: Bundle, engine: Engine, length: int) -> None:
         tokenizer = Tokenizer(bundle.tokenizer("llm"))
-        model = GraphModel(
-            engine, "llm", bundle.manifest.caches["llm"], tokenizer, ROWS, length, FACT_INSTRUCTION
-        )
+        model = engine.language_model("llm", length, tokenizer.encode(FACT_INSTRUCTION))
         self._facts: Memo[str, Completion] = Memo(
-            lambda prompts: model.complete(prompts, "\n", FACT_TOKENS), CACHED_FACTS
+            lambda prompts: complete(model, tokenizer, prompts, "\n", FACT_TOKENS), CACHED_FACTS
         )
 
     def __call__(self, requests: Sequence[Prompts]) -> list[list[str]]:

@@ -8,30 +8,31 @@ from typing import Any
 import numpy as np
 
 from kcvqg.bundle import PROBE, PROBE_WIDTH, Bundle
-from kcvqg.engine import UPDATED, Graph
-from kcvqg.errors import KcvqgError
+from kcvqg.engine import UPDATED, Graph, Tensor
+from kcvqg.errors import DeviceError, KcvqgError
+from kcvqg.host_engine import HostEngine
 
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def import_onnxruntime() -> ModuleType:
+def import_onnxruntime(extra: str = "cpu") -> ModuleType:
     """ONNX Runtime with its telemetry off. It reads the variable once, as it is imported."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         import onnxruntime
     except ImportError as error:
-        raise KcvqgError("ONNX Runtime is not installed: install kcvqg with its `cpu` extra") from error
+        raise DeviceError(f"ONNX Runtime is not installed: install kcvqg with its `{extra}` extra") from error
     onnxruntime.disable_telemetry_events()  # for a host program that imported it first
     return onnxruntime
 
 
-class OrtEngine:
+class OrtEngine(HostEngine):
     device = "cpu"
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
-        self._bundle = bundle
+        super().__init__(bundle)
         self._ort = import_onnxruntime()
         self._sessions: dict[str, Any] = {}
         self._options = self._ort.SessionOptions()
@@ -64,7 +65,7 @@ class OrtEngine:
             if name + UPDATED in outputs:
                 binding.bind_ortvalue_output(name + UPDATED, value)
 
-        def run(**inputs: np.ndarray) -> dict[str, np.ndarray]:
+        def run(**inputs: Tensor) -> dict[str, np.ndarray]:
             # The binding keeps only pointers, so the arrays behind them must be referenced from here.
             held.update({name: np.ascontiguousarray(array) for name, array in inputs.items()})
             for name in inputs:
@@ -79,7 +80,7 @@ class OrtEngine:
 
     def _session(self, graph: str) -> Any:
         if graph not in self._sessions:
-            path = self._bundle.graph(graph)
+            path = self.bundle.graph(graph)
             try:
                 self._sessions[graph] = self._ort.InferenceSession(
                     path, self._options, providers=["CPUExecutionProvider"], enable_fallback=False

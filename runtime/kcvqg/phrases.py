@@ -5,16 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from kcvqg.bundle import Bundle
-from kcvqg.engine import Engine
+from kcvqg.engine import Engine, Tensor, batches
 from kcvqg.errors import KcvqgError
 from kcvqg.tokens import Tokenizer, pad
-
-BATCH = 8
 
 
 class PhraseEncoder:
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
-        self._graph = engine.bind("text")
+        self._graph, self._rows = engine.bind("text"), engine.rows("text")
         self._tokenizer = Tokenizer(bundle.tokenizer("text"), framed=True)
         self._format = bundle.manifest.text
 
@@ -25,6 +23,8 @@ class PhraseEncoder:
                 raise KcvqgError(f"{phrase!r} is longer than {self._format.length} tokens: shorten it")
         return pad(rows, self._format.length, self._format.pad)
 
-    def __call__(self, phrases: Sequence[str]) -> list[np.ndarray]:
-        batches = (self.tokens(phrases[first : first + BATCH]) for first in range(0, len(phrases), BATCH))
-        return [vector.copy() for tokens in batches for vector in self._graph(tokens=tokens)["vector"]]
+    def __call__(self, phrases: Sequence[str]) -> list[Tensor]:
+        found = (
+            self._graph(tokens=self.tokens(phrases[batch])) for batch in batches(len(phrases), self._rows)
+        )
+        return [vector.copy() for each in found for vector in each["vector"]]

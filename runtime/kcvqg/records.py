@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
+from kcvqg.engine import Tensor
+
 Knowledge = Literal["objects", "scene", "none"]
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -17,9 +19,9 @@ class Scene:
 
     objects: tuple[str, ...]
     caption: str | None
-    patches: np.ndarray = field(repr=False)  # [patches, width]
-    keys: np.ndarray = field(repr=False)  # [heads, patches, head width], for the decoder's cross-attention
-    values: np.ndarray = field(repr=False)
+    patches: Tensor = field(repr=False)  # [patches, width]
+    keys: Tensor = field(repr=False)  # [heads, patches, head width], for the decoder's cross-attention
+    values: Tensor = field(repr=False)
     owner: object = field(repr=False)
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kcvqg.bundle import TAGS, Bundle
-from kcvqg.engine import Engine
-from kcvqg.images import normalize
+from kcvqg.engine import Engine, Frame, Tensor, batches
 from kcvqg.memo import Memo
 from kcvqg.phrases import PhraseEncoder
 from kcvqg.records import Scene
@@ -21,29 +20,36 @@ class Focus:
     """Scenes as seen from their topics, a row for each request."""
 
     attention: np.ndarray  # [batch, patches]
-    summary: np.ndarray  # [batch, 2 * width]: the attended patches r, then the topic vector e
-    keys: np.ndarray  # [batch, heads, patches + 1, head width]: the decoder's memory, with r appended
-    values: np.ndarray
+    summary: Tensor  # [batch, 2 * width]: the attended patches r, then the topic vector e
+    keys: Tensor  # [batch, heads, patches + 1, head width]: the decoder's memory, with r appended
+    values: Tensor
 
 
 class Eye:
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
-        self._format = bundle.manifest.image
+        self._engine = engine
         self._tower, self._memory, self._focus = map(engine.bind, ("vision", "memory", "focus"))
         self._tagger = Tagger.load(bundle.path / TAGS)
         self._topics = Memo(PhraseEncoder(bundle, engine), CACHED_TOPICS)
 
-    def see(self, picture: np.ndarray) -> Scene:
-        """One photo already fills the matrix products, so a batch would only cost memory."""
-        seen = self._tower(pixels=normalize([picture], self._format))
-        memory = self._memory(patches=seen["patches"])
-        objects = self._tagger(seen["embedding"][0])
-        return Scene(objects, None, seen["patches"][0], memory["keys"][0], memory["values"][0], owner=self)
+    def see(self, frames: Sequence[Frame]) -> list[Scene]:
+        scenes = []
+        for batch in batches(len(frames), self._engine.rows("vision")):
+            seen = self._tower(pixels=list(map(self._engine.pixels, frames[batch])))
+            memory = self._memory(patches=seen["patches"])
+            objects = map(self._tagger, self._engine.get(seen["embedding"]))
+            rows = zip(objects, seen["patches"], memory["keys"], memory["values"], strict=True)
+            scenes += [
+                Scene(names, None, patches, keys, values, self) for names, patches, keys, values in rows
+            ]
+        return scenes
 
     def focus(self, scenes: Sequence[Scene], topics: Sequence[str]) -> Focus:
         found = self._focus(
-            patches=np.stack([scene.patches for scene in scenes]), topic=np.stack(self._topics(topics))
+            patches=[scene.patches for scene in scenes],
+            topic=self._topics(topics),
+            keys=[scene.keys for scene in scenes],
+            values=[scene.values for scene in scenes],
         )
-        keys = np.concatenate([np.stack([scene.keys for scene in scenes]), found["key"]], axis=2)
-        values = np.concatenate([np.stack([scene.values for scene in scenes]), found["value"]], axis=2)
-        return Focus(found["attention"], found["summary"], keys, values)
+        attention = self._engine.get(found["attention"])
+        return Focus(attention, found["summary"], found["memory_keys"], found["memory_values"])

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kcvqg.bundle import Bundle
+from kcvqg.decode import complete
 from kcvqg.engine import Engine
 from kcvqg.errors import KcvqgError
-from kcvqg.graph_model import GraphModel
 from kcvqg.prompts import CAPTION_TOPIC, decoder_prompt, plain_topic, sentence
 from kcvqg.tokens import Tokenizer
 from kcvqg.vision import Focus
 
-ROWS = 8
 LENGTH = 128  # cache slots for the prompt and the question
 QUESTION_TOKENS = 32
 CAPTION_TOKENS = 24
@@ -32,8 +31,7 @@ class Brief:
 class Decoder:
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
         self._tokenizer = Tokenizer(bundle.tokenizer("decoder"))
-        shape = bundle.manifest.caches["decoder"]
-        self._model = GraphModel(engine, "decoder", shape, self._tokenizer, ROWS, LENGTH)
+        self._model = engine.language_model("decoder", LENGTH)
 
     def brief(self, topic: str, type: str | None, answer: str | None) -> Brief:
         topic = plain_topic(_tidy("topic", topic))
@@ -67,13 +65,13 @@ class Decoder:
         rests = self._complete(prompts, "?", QUESTION_TOKENS, focus)
         return [sentence(lead + rest, "?") for lead, rest in zip(leads, rests, strict=True)]
 
-    def caption(self, objects: Sequence[str], focus: Focus) -> str:
-        (text,) = self._complete([decoder_prompt(objects, CAPTION_TOPIC)], ".", CAPTION_TOKENS, focus)
-        return sentence(text, ".")
+    def captions(self, objects: Sequence[Sequence[str]], focus: Focus) -> list[str]:
+        prompts = [decoder_prompt(names, CAPTION_TOPIC) for names in objects]
+        return [sentence(text, ".") for text in self._complete(prompts, ".", CAPTION_TOKENS, focus)]
 
     def _complete(self, prompts: Sequence[str], end: str, limit: int, focus: Focus) -> list[str]:
         memory = {"memory_keys": focus.keys, "memory_values": focus.values}
-        return [each.text for each in self._model.complete(prompts, end, limit, memory)]
+        return [each.text for each in complete(self._model, self._tokenizer, prompts, end, limit, memory)]
 
 
 def _tidy(field: str, text: str | None) -> str:

@@ -37,10 +37,9 @@ class Student:
     def look(self, lessons: Sequence[Lesson]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The summary [r, e] and the decoder's memory."""
         patches = torch.stack([self._photos.patches[lesson.photo].float() for lesson in lessons])
-        keys, values = self.model.memory(patches)
         topics = torch.stack([self._phrases[lesson.topic] for lesson in lessons])
-        _, summary, key, value = self.model.focus(patches, topics)
-        return summary, (torch.cat([keys, key], 2), torch.cat([values, value], 2))
+        _, summary, keys, values = self.model.focus(patches, topics, *self.model.memory(patches))
+        return summary, (keys, values)
 
     def loss(self, lessons: Sequence[Lesson]) -> Tensor:
         lines = list(map(self.line, lessons))

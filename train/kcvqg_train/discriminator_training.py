@@ -8,7 +8,7 @@ from random import Random
 import torch
 from torch import Tensor
 
-from kcvqg.discriminator import hints
+from kcvqg.discriminator import CANDIDATES, hints
 from kcvqg.prompts import NO_KNOWLEDGE
 from kcvqg_export.heads import FactScorer
 from kcvqg_train.decoder_training import BATCH, Student
@@ -16,7 +16,6 @@ from kcvqg_train.language import line_losses
 from kcvqg_train.lessons import Lesson
 from kcvqg_train.loop import batches_by_length, fit, mixed_precision
 
-CANDIDATES = 6
 EPOCHS = 8
 
 

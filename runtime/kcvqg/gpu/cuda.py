@@ -1,0 +1,216 @@
+"""The CUDA driver: memory, copies, kernels and graphs, all in order on one stream."""
+
+import ctypes
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import DTypeLike
+
+from kcvqg.errors import DeviceError
+from kcvqg.gpu.compiler import compile_kernel
+
+TURING = 75
+ROUNDED_BYTES = 32 << 20  # smaller blocks are rounded up to a power of two, so that they can be reused
+
+
+def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
+    """A driver function's result, or its status as an error."""
+    result = function(*arguments)
+    if result[0]:
+        raise DeviceError(f"CUDA failed with {result[0].name} in {function.__name__}")
+    return result[-1]
+
+
+class _Block:
+    """Stands for a block of device memory, which returns to the pool when no array refers to it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A contiguous array on the GPU."""
+
+    gpu: "Gpu"
+    block: _Block
+    pointer: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.pointer, False), "version": 2}
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: int | slice) -> "Array":
+        rows = range(len(self))[index]
+        first, kept = (rows, ()) if isinstance(rows, int) else (rows.start, (len(rows),))
+        pointer = self.pointer + first * (self.nbytes // len(self))
+        return Array(self.gpu, self.block, pointer, (*kept, *self.shape[1:]), self.dtype)
+
+    def view(self, shape: tuple[int, ...]) -> "Array":
+        """The start of the same memory."""
+        if prod(shape) > prod(self.shape):
+            raise DeviceError(f"a tensor of shape {shape} does not fit its buffer of {self.shape}")
+        return replace(self, shape=shape)
+
+    def copy(self) -> "Array":
+        fresh = self.gpu.empty(self.shape, self.dtype)
+        self.gpu.write(fresh, self)
+        return fresh
+
+
+class Gpu:
+    """The first visible GPU, for the thread that opens it."""
+
+    def __init__(self) -> None:
+        try:
+            call(driver.cuInit, 0)
+        except (RuntimeError, DeviceError) as error:
+            raise DeviceError(f"there is no NVIDIA GPU with a working driver ({error})") from error
+        device = call(driver.cuDeviceGet, 0)
+        attributes = driver.CUdevice_attribute
+        major = call(
+            driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+        )
+        minor = call(
+            driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+        )
+        self.architecture: int = 10 * major + minor
+        self.name: str = call(driver.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
+        self.memory: int = call(driver.cuDeviceTotalMem, device)
+        if self.architecture < TURING:
+            raise DeviceError(f"the {self.name} is too old: kcvqg needs a Turing GPU or a later one")
+        # PyTorch, ONNX Runtime and TensorRT use the primary context too. It and the stream are never
+        # released, because their objects may outlive this one.
+        context = call(driver.cuDevicePrimaryCtxRetain, device)
+        call(driver.cuCtxSetCurrent, context)
+        self.stream = int(call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self._pool: dict[int, list[int]] = defaultdict(list)
+        self._cleanup = ExitStack()
+        weakref.finalize(self, _release, context, self.stream, self._cleanup).atexit = False
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        dtype = np.dtype(dtype)
+        size = max(prod(shape) * dtype.itemsize, 256)
+        free = self._pool[size := size if size > ROUNDED_BYTES else 1 << (size - 1).bit_length()]
+        pointer = free.pop() if free else int(self._own(driver.cuMemFree, call(driver.cuMemAlloc, size)))
+        # No driver call, as this may run in any thread. One stream makes it safe to reuse the block at once.
+        weakref.finalize(block := _Block(), free.append, pointer).atexit = False
+        return Array(self, block, pointer, shape, dtype)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        array = self.empty(shape, dtype)
+        call(driver.cuMemsetD8Async, array.pointer, 0, array.nbytes, self.stream)
+        return array
+
+    def put(self, array: np.ndarray) -> Array:
+        self.write(target := self.empty(array.shape, array.dtype), array)
+        return target
+
+    def write(self, target: Array, source: Array | np.ndarray) -> None:
+        """An array in ordinary host memory has been read when this returns."""
+        if (source.shape, source.dtype) != (target.shape, target.dtype):
+            raise DeviceError(f"cannot write {source.dtype} {source.shape} to {target.dtype} {target.shape}")
+        if isinstance(source, Array):
+            call(driver.cuMemcpyDtoDAsync, target.pointer, source.pointer, source.nbytes, self.stream)
+        else:
+            source = np.ascontiguousarray(source)
+            call(driver.cuMemcpyHtoDAsync, target.pointer, source.ctypes.data, source.nbytes, self.stream)
+
+    def get(self, array: Array) -> np.ndarray:
+        result = np.empty(array.shape, array.dtype)
+        call(driver.cuMemcpyDtoHAsync, result.ctypes.data, array.pointer, array.nbytes, self.stream)
+        self.wait()
+        return result
+
+    def wait(self) -> None:
+        call(driver.cuStreamSynchronize, self.stream)
+
+    def mailbox(self, size: int) -> "Mailbox":
+        address = self._own(driver.cuMemFreeHost, call(driver.cuMemAllocHost, size))
+        flags = int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        return Mailbox(self, address, self._own(driver.cuEventDestroy, call(driver.cuEventCreate, flags)))
+
+    def kernel(self, name: str) -> Callable[..., None]:
+        """Called with the numbers of blocks and threads, then Arrays and 32-bit integers."""
+        cubin = compile_kernel(name, self.architecture)
+        module = self._own(driver.cuModuleUnload, call(driver.cuModuleLoadData, cubin))
+        function = call(driver.cuModuleGetFunction, module, name.encode())
+
+        def launch(blocks: int, threads: int, *arguments: Array | int) -> None:
+            # Little-endian, so an integer can be read from the start of its 64 bits.
+            values = np.array(
+                [each.pointer if isinstance(each, Array) else each for each in arguments], np.uint64
+            )
+            places = np.arange(len(values), dtype=np.uint64) * 8 + values.ctypes.data
+            grid = (blocks, 1, 1, threads, 1, 1)
+            call(driver.cuLaunchKernel, function, *grid, 0, self.stream, places.ctypes.data, 0)
+
+        return launch
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], None]:
+        """What `work` puts on the stream, as a CUDA graph to launch any number of times."""
+        call(
+            driver.cuStreamBeginCapture,
+            self.stream,
+            driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
+        )
+        try:
+            work()
+        finally:
+            graph = self._own(driver.cuGraphDestroy, call(driver.cuStreamEndCapture, self.stream))
+        instance = self._own(driver.cuGraphExecDestroy, call(driver.cuGraphInstantiate, graph, 0))
+        return _Replay(self, instance, work)
+
+    def _own(self, release: Callable[[Any], object], handle: Any) -> Any:
+        self._cleanup.callback(release, handle)
+        return handle
+
+
+@dataclass(frozen=True)
+class _Replay:
+    gpu: Gpu
+    instance: object
+    recorded: object  # keeps alive what the graph reads and writes
+
+    def __call__(self) -> None:
+        call(driver.cuGraphLaunch, self.instance, self.gpu.stream)
+
+
+@dataclass
+class Mailbox:
+    """Pinned host memory, which the GPU fills when it gets there while the host goes on."""
+
+    gpu: Gpu
+    address: int
+    event: object
+
+    def post(self, array: Array) -> None:
+        self._posted = array
+        call(driver.cuMemcpyDtoHAsync, self.address, array.pointer, array.nbytes, self.gpu.stream)
+        call(driver.cuEventRecord, self.event, self.gpu.stream)
+
+    def read(self) -> np.ndarray:
+        """Waits for what was posted, not for later work."""
+        call(driver.cuEventSynchronize, self.event)
+        data = ctypes.string_at(self.address, self._posted.nbytes)
+        return np.frombuffer(data, self._posted.dtype).reshape(self._posted.shape)
+
+
+def _release(context: object, stream: int, cleanup: ExitStack) -> None:
+    driver.cuCtxPushCurrent(context)
+    driver.cuStreamSynchronize(stream)
+    cleanup.close()
+    driver.cuCtxPopCurrent()
