@@ -9,8 +9,8 @@ import numpy as np
 
 from bench.baselines import question_type
 from kcvqg.bundle import Bundle
-from kcvqg.discriminator import Discriminator
-from kcvqg.images import read_picture
+from kcvqg.discriminator import Ballot, Discriminator
+from kcvqg.images import read_frame
 from kcvqg.knowledge import LENGTHS, GraphFacts, fact_prompts
 from kcvqg.ort_engine import OrtEngine
 from kcvqg.vision import Eye
@@ -31,7 +31,7 @@ def measure_parts(bundle: Bundle, rows: Sequence[Row]) -> dict[str, dict[str, fl
         row: next((fact for fact in row.true_facts if decoder.fits("fact", fact)), None) for row in rows
     }
     cases = [
-        (row, truth, eye.see(read_picture(row.image, bundle.manifest.image.size)))
+        (row, truth, eye.see([read_frame(row.image, bundle.manifest.image.size, 0)])[0])
         for row, truth in truths.items()
         if truth
     ]
@@ -58,7 +58,8 @@ def measure_parts(bundle: Bundle, rows: Sequence[Row]) -> dict[str, dict[str, fl
             if len(rivals) < RIVALS:
                 continue
             for given, answer in {"": brief.answer, ", no answer given": None}.items():
-                best = discriminator([*rivals[:RIVALS], truth], focus.summary[0], scene.objects, answer)[0]
+                ballot = Ballot([*rivals[:RIVALS], truth], scene.objects, answer)
+                best = discriminator([ballot], focus.summary)[0][0]
                 found[f"true fact picked against five of {kind}{given}"].append(best.fact == truth)
         if written:
             facts = (truth, random.choice(written))

@@ -12,14 +12,13 @@ from rich.table import Table
 
 from bench.baselines import matching, most_frequent, nearest_photo, question_type
 from bench.parts import measure_parts
-from bench.systems import eager, machine
+from bench.systems import eager_engine, machine
 from kcvqg import QuestionGenerator, Request
 from kcvqg.bundle import Bundle
-from kcvqg.cli import command_line
+from kcvqg.cli import BundleOption, command_line
 from kcvqg.errors import exit_on_error
 from kcvqg.images import normalize, read_picture
 from kcvqg.ort_engine import OrtEngine
-from kcvqg_export import SHIPPED_WEIGHTS
 from kcvqg_export.progress import progress
 from kcvqg_train.data import Row, read_records
 from kcvqg_train.frozen import in_chunks
@@ -55,8 +54,7 @@ def embed_photos(bundle: Bundle, photos: Sequence[Path], cache: Path) -> dict[Pa
 
 @app.command()
 def main(
-    bundle: Path | None = None,
-    weights: Annotated[Path, typer.Option(help="Those that the bundle was made from.")] = SHIPPED_WEIGHTS,
+    bundle: BundleOption = None,
     data: Annotated[Path, typer.Option(help="The folder with train.jsonl and the split.")] = Path(
         "../shared/data"
     ),
@@ -84,7 +82,9 @@ def main(
             "most frequent matching question": list(map(most_frequent, matches)),
         }
         if not quick:
-            asked["PyTorch fp32"] = ask_all("PyTorch", eager(opened, weights), rows, own)
+            asked["PyTorch fp32"] = ask_all(
+                "PyTorch", QuestionGenerator(opened, eager_engine(opened)), rows, own
+            )
             embeddings = embed_photos(
                 opened, sorted({*photos, *(m.image for each in matches for m in each)}), cache
             )

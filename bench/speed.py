@@ -1,119 +1,155 @@
-"""Time by stage, from JPEG bytes to the finished text, beside eager PyTorch in the same run."""
+"""Time by stage and per 1,000 questions, beside eager PyTorch in the same run and the paper's Table 4."""
 
-import io
 import json
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import cycle, islice
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
-from PIL import Image
 from rich.console import Console
 from rich.table import Table
 
-from bench.systems import eager, machine
-from kcvqg import KcvqgError, Question, QuestionGenerator, Request
+from bench.metering import Meter
+from bench.scenarios import Timed, make_requests, measure
+from bench.systems import eager_engine, hardware, machine
+from kcvqg import KcvqgError, QuestionGenerator
 from kcvqg.bundle import Bundle
-from kcvqg.cli import command_line
+from kcvqg.cli import BundleOption, command_line
+from kcvqg.devices import GPU_DEVICES, on_device
+from kcvqg.engine import Engine
 from kcvqg.errors import exit_on_error
+from kcvqg.ort_engine import import_onnxruntime
 from kcvqg.pipeline import STAGES
 from kcvqg.records import Knowledge
-from kcvqg_export import DATA, SHIPPED_WEIGHTS
+from kcvqg_export.progress import console
 
-TOPICS = (
-    "history", "biology", "safety", "physics", "geography", "art", "health", "technology",
-    "weather", "travel", "materials", "music", "chemistry", "cooking", "sports", "energy",
-)  # fmt: skip
+PAPER_GPU = "RTX 2080 Ti"
+TABLE_4 = {
+    "IMVQG": 38.36,
+    "VQG-GCN": 228.81,
+    "ClipCap": 532.89,
+    "MOAG": 4.72,
+    "KB-VQG": 716.28,
+    "KC-VQG": 242.25,
+}
+REAL_TOKENS = Path(__file__).with_name("real_tokens.json")
+CPU_REQUESTS, GPU_REQUESTS = 16, 120
 
 app = command_line()
 
 
-def read_photos(folder: Path | None) -> list[bytes]:
-    """The folder's JPEG files as they are, or else the package's three photos at VGA size."""
-    if folder:
-        files = sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))
-        if not files:
-            raise KcvqgError(f"{folder} has no JPEG files")
-        return [path.read_bytes() for path in files[: len(TOPICS)]]
-    photos = []
-    for path in sorted(DATA.glob("*.jpg")):
-        Image.open(path).resize((640, 480)).save(buffer := io.BytesIO(), "JPEG", quality=90)
-        photos.append(buffer.getvalue())
-    return photos
-
-
-def measure(load: Callable[[], QuestionGenerator], requests: Sequence[Request]) -> dict[str, dict[str, Any]]:
-    """Each request has its own topic, so the first pass finds nothing cached and the second everything."""
-
-    def started() -> QuestionGenerator:
-        generator = load()
-        generator.ask(requests[0].image, "warming up")
-        return generator
-
-    def each(generator: QuestionGenerator, asked: Sequence[Request]) -> dict[str, Any]:
-        questions, times = [], []
-        for request in asked:
-            start = time.perf_counter()
-            questions.append(generator.ask(request.image, request.topic))
-            times.append(time.perf_counter() - start)
-        return _summary(times, questions)
-
-    generator = started()
-    results = {"cold": each(generator, requests), "warm": each(generator, requests)}
-    results["follow-up"] = each(generator, [Request(generator.see(r.image), r.topic) for r in requests])
-    del generator
-    generator = started()
-    start = time.perf_counter()
-    questions = list(generator.ask_many(requests))
-    return results | {"batch": _summary([(time.perf_counter() - start) / len(requests)], questions)}
-
-
-def _summary(seconds: Sequence[float], questions: Sequence[Question]) -> dict[str, Any]:
-    return {
-        "median_ms": 1000 * float(np.median(seconds)),
-        "p95_ms": 1000 * float(np.percentile(seconds, 95)),
-        "stages_ms": {stage: float(np.median([q.timings[stage] for q in questions])) for stage in STAGES},
-    }
+def installed(device: str) -> bool:
+    if device == "tensorrt":
+        return bool(find_spec("tensorrt") or find_spec("tensorrt_rtx"))
+    if device == "cuda":
+        return (
+            bool(find_spec("onnxruntime"))
+            and "CUDAExecutionProvider" in import_onnxruntime().get_available_providers()
+        )
+    return True
 
 
 @app.command()
 def main(
-    bundle: Path | None = None,
-    weights: Annotated[Path, typer.Option(help="Those that the bundle was made from.")] = SHIPPED_WEIGHTS,
+    bundle: BundleOption = None,
+    device: Annotated[
+        str, typer.Option(help="cpu, tensorrt, cuda, torch, or gpu for each installed one.")
+    ] = "cpu",
+    random_weights: Annotated[
+        bool, typer.Option("--random-weights", help="The real shapes at a real run's token counts.")
+    ] = False,
     photos: Annotated[Path | None, typer.Option(help="A folder of JPEG files.")] = None,
     gguf: Annotated[Path | None, typer.Option(help="Also time this LLM through llama.cpp.")] = None,
     knowledge: Knowledge = "objects",
-    requests: Annotated[int, typer.Option(min=1, max=len(TOPICS))] = len(TOPICS),
+    requests: Annotated[int | None, typer.Option(min=1, help="Default: 16 on a CPU, 120 on a GPU.")] = None,
+    save_tokens: Annotated[Path | None, typer.Option(help="Write the cold pass's token counts here.")] = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     with exit_on_error():
+        if device not in ("cpu", "gpu", *GPU_DEVICES):
+            raise KcvqgError(f"--device is cpu, gpu or one of {', '.join(GPU_DEVICES)}, not {device!r}")
+        if random_weights and (bundle or gguf or knowledge == "scene"):
+            raise KcvqgError("--random-weights goes with neither --bundle, --gguf nor --knowledge scene")
+        on_gpu, devices = (
+            device != "cpu",
+            list(filter(installed, GPU_DEVICES)) if device == "gpu" else [device],
+        )
+        where = hardware(on_gpu=on_gpu)
+        for skipped in GPU_DEVICES.keys() - devices if device == "gpu" else ():
+            console.print(f"Skipping {skipped}: it is not installed")
+        asked = make_requests(photos, requests or (GPU_REQUESTS if on_gpu else CPU_REQUESTS), decoded=on_gpu)
+        if random_weights:
+            from bench.random_bundle import random_bundle, real_shapes
+
+            console.print("Making a bundle of random weights")
+            folder = Path("build/random")
+            bundle = random_bundle(
+                folder, real_shapes(), "gpu" if on_gpu else "cpu", graphs=devices != ["torch"]
+            )
         opened = Bundle.open(bundle)
-        asked = list(islice(map(Request, cycle(read_photos(photos)), TOPICS), requests))
-        systems = {"kcvqg": partial(QuestionGenerator.load, bundle, knowledge=knowledge)}
-        if gguf:
-            systems["gguf"] = partial(systems["kcvqg"], llm=gguf)
-        systems["eager"] = partial(eager, opened, weights, knowledge)
-        results = {system: measure(load, asked) for system, load in systems.items()}
-    rows = [
-        {"system": system, "scenario": scenario, **found}
-        | {"times_as_fast_as_eager": results["eager"][scenario]["median_ms"] / found["median_ms"]}
-        for system, scenarios in results.items()
-        for scenario, found in scenarios.items()
-    ]
+
+        def run(llm: Path | None, engine: Engine) -> dict[str, Timed]:
+            console.print(f"Timing {engine.device}")
+            meter: Any = Meter(engine, json.loads(REAL_TOKENS.read_bytes()) if random_weights else None)
+            # A GPU engine captures a CUDA graph when it first meets a shape.
+            warm_up = len(asked) if engine.device in GPU_DEVICES else 2
+            return measure(QuestionGenerator(opened, meter, knowledge, llm or True), meter, asked, warm_up)
+
+        results = {
+            (system, name): on_device(name, opened, None, partial(run, llm))
+            for name in devices
+            for system, llm in ({"kcvqg": None} | ({"gguf": gguf} if gguf else {})).items()
+        }
+        eager = run(None, eager_engine(opened, on_gpu=on_gpu))
+        results["eager", "cuda" if on_gpu else "cpu"] = eager
+        if save_tokens:
+            save_tokens.write_text(json.dumps(results["kcvqg", devices[0]]["cold"].written) + "\n")
+
+    rows: list[dict[str, Any]] = []
+    for (system, name), scenarios in results.items():
+        for scenario, timed in scenarios.items():
+            row = {
+                "system": system,
+                "device": name,
+                "hardware": where,
+                "scenario": scenario,
+            } | timed.summary()
+            rows.append(row | {"times_as_fast_as_eager": sum(eager[scenario].seconds) / sum(timed.seconds)})
+    method = {
+        "weights": "random, in the real shapes, at real token counts" if random_weights else "trained",
+        "input": "decoded frames" if on_gpu else "JPEG bytes",
+        "requests": len(asked),
+        "machine": machine(),
+    }
     if as_json:
-        print(json.dumps({"machine": machine(), "rows": rows}))
-        return
-    table = Table(
-        "system", "scenario", "median", "p95", *STAGES, "vs eager", title=f"ms a request: {machine()}"
+        print(
+            json.dumps(method | {"paper": {"hardware": PAPER_GPU, "seconds_per_1000": TABLE_4}, "rows": rows})
+        )
+    else:
+        Console(width=140).print(*tables(rows, "; ".join(f"{key}: {value}" for key, value in method.items())))
+
+
+def tables(rows: Sequence[dict[str, Any]], method: str) -> tuple[Table, Table]:
+    stages = Table("system", "scenario", "median", "p95", *STAGES, title="Milliseconds a request")
+    totals = Table(
+        *("system", "hardware", "scenario", "seconds", "vs eager", "facts", "tokens read", "tokens written"),
+        title="Seconds per 1,000 questions; facts and tokens per request",
+        caption=method,
     )
     for row in rows:
-        times = (f"{value:.0f}" for value in (row["median_ms"], row["p95_ms"], *row["stages_ms"].values()))
-        table.add_row(row["system"], row["scenario"], *times, f"{row['times_as_fast_as_eager']:.1f}x")
-    Console(width=130).print(table)
+        system, times = (
+            f"{row['system']} ({row['device']})",
+            (row["median_ms"], row["p95_ms"], *row["stages_ms"].values()),
+        )
+        stages.add_row(system, row["scenario"], *(f"{time:.1f}" for time in times))
+        figures = ("seconds_per_1000", "times_as_fast_as_eager", "facts", "tokens_read", "tokens_written")
+        totals.add_row(system, row["hardware"], row["scenario"], *(f"{row[name]:.1f}" for name in figures))
+    totals.add_section()
+    for system, seconds in TABLE_4.items():
+        totals.add_row(system, PAPER_GPU, "the paper's Table 4", f"{seconds:.1f}")
+    return stages, totals
 
 
 if __name__ == "__main__":

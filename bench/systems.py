@@ -1,34 +1,44 @@
-"""What both benchmarks need: the PyTorch reference for a bundle, and a line naming the machine."""
+"""What both benchmarks need: the PyTorch reference for a bundle, and the names of the hardware."""
 
 import platform
 import re
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
-from kcvqg import KcvqgError, QuestionGenerator
-from kcvqg.bundle import Bundle
+from kcvqg.bundle import WEIGHTS, Bundle
+from kcvqg.engine import Engine
+from kcvqg.errors import KcvqgError
 from kcvqg.ort_engine import available_cores
-from kcvqg.records import Knowledge
+
+LIBRARIES = ("onnxruntime", "onnxruntime-gpu", "torch", "tensorrt", "tensorrt_rtx_cu13", "llama_cpp_python")
 
 
-def eager(bundle: Bundle, weights: Path, knowledge: Knowledge = "objects") -> QuestionGenerator:
-    """The same pipeline, caches included, on the PyTorch modules in fp32 with their adapters merged."""
+def eager_engine(bundle: Bundle, *, on_gpu: bool = False) -> Engine:
+    """The bundle's modules in fp32 PyTorch, with their adapters merged."""
     import torch
 
     from kcvqg_export.lora import merge_adapters
     from kcvqg_export.model import Kcvqg
     from kcvqg_export.torch_engine import TorchEngine
 
-    if bundle.manifest.target != "cpu":
-        raise KcvqgError("the benchmarks need a bundle exported with --target cpu")
+    if on_gpu and not torch.cuda.is_available():
+        raise KcvqgError("eager PyTorch on the same GPU needs a CUDA build of PyTorch: install one")
     torch.set_num_threads(available_cores())
-    model = Kcvqg.load(weights)
+    model = Kcvqg.load(bundle.path / WEIGHTS)
     merge_adapters(model)
-    return QuestionGenerator(bundle, TorchEngine(model), knowledge)
+    return TorchEngine(bundle, model.to("cuda" if on_gpu else "cpu"))
+
+
+def hardware(*, on_gpu: bool = False) -> str:
+    if on_gpu:
+        from kcvqg.gpu.cuda import Gpu
+
+        return Gpu().name
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{named[1] if named else platform.machine()}, {available_cores()} cores"
 
 
 def machine() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "torch"))
-    return f"{named[1] if named else platform.machine()}, {available_cores()} cores; {libraries}"
+    versions = sorted({f"{each.name} {each.version}" for each in distributions() if each.name in LIBRARIES})
+    return f"{hardware()}; {', '.join(versions)}"

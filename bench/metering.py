@@ -1,0 +1,59 @@
+"""Counting the tokens that a run reads and writes or, for random weights, holding it to a real run's."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+
+from kcvqg.engine import Engine, LanguageModel, Tensor
+from kcvqg_kernels.select_token import CUT, ENDED, LIVE
+
+Lengths = dict[str, list[int]]  # by graph, the tokens written for each sequence in turn
+
+
+class Meter:
+    """An Engine that passes everything on. With `pace`, sequences end after just that many tokens."""
+
+    def __init__(self, engine: Engine, pace: Lengths | None = None) -> None:
+        self._engine, self._pace = engine, pace or {}
+        self.reset()
+
+    def reset(self) -> None:
+        self.read = 0
+        self.written: Lengths = defaultdict(list)
+        self.limits: dict[str, Iterator[int]] = {graph: cycle(each) for graph, each in self._pace.items()}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def language_model(self, graph: str, length: int, prefix: Sequence[int] = ()) -> LanguageModel:
+        return _MeteredModel(self, graph, self._engine.language_model(graph, length, prefix))
+
+
+class _MeteredModel:
+    def __init__(self, meter: Meter, graph: str, model: LanguageModel) -> None:
+        self._meter, self._graph, self._model = meter, graph, model
+        self.rows, self.room = model.rows, model.room
+
+    def begin(
+        self, prompts: Sequence[Sequence[int]], sequences: np.ndarray, memory: Mapping[str, Tensor]
+    ) -> None:
+        self._meter.read += sum(map(len, prompts))
+        if limits := self._meter.limits.get(self._graph):
+            sequences["limit"] = np.minimum(sequences["limit"], list(islice(limits, len(prompts))))
+            sequences["ends"] = 0
+        self._model.begin(prompts, sequences, memory)
+
+    def step(self) -> None:
+        self._model.step()
+
+    def sequences(self) -> np.ndarray:
+        sequences = self._model.sequences()
+        if LIVE not in sequences["state"]:
+            self._meter.written[self._graph] += sequences["count"].tolist()
+            if self._graph in self._meter.limits:  # or the pipeline would drop them as cut off
+                sequences = sequences.copy()
+                sequences["state"][sequences["state"] == CUT] = ENDED
+        return sequences
