@@ -1,23 +1,60 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BUNDLE := build/bundle
+GPU_BUNDLE := build/gpu-bundle
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+EXPORTER := .venv/demo.stamp $(wildcard runtime/kcvqg/*.py export/kcvqg_export/*.py export/kcvqg_export/data/*)
 
-.PHONY: demo test lint
+.PHONY: demo test lint kernels engines-check gpu-check wheels
 
 demo: $(BUNDLE)/manifest.json
 	$(BIN)/kcvqg ask export/kcvqg_export/data/cat.jpg --topic biology --bundle $(BUNDLE)
 
-test: lint $(BUNDLE)/manifest.json
-	KCVQG_TEST_BUNDLE=$(BUNDLE) $(BIN)/pytest
+test: lint kernels build/tensorrt.stamp $(BUNDLE)/manifest.json $(GPU_BUNDLE)/manifest.json
+	KCVQG_TEST_BUNDLE=$(BUNDLE) KCVQG_TEST_GPU_BUNDLE=$(GPU_BUNDLE) $(BIN)/pytest
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(BUNDLE)/manifest.json: .venv/demo.stamp $(wildcard export/kcvqg_export/*.py export/kcvqg_export/data/*)
+kernels: .venv/dev.stamp
+	$(BIN)/cmake -S . -B build/kernels
+	$(BIN)/cmake --build build/kernels
+	$(BIN)/ctest --test-dir build/kernels --output-on-failure
+
+engines-check: .venv/dev.stamp $(GPU_BUNDLE)/manifest.json
+	KCVQG_ENGINES_BUNDLE=$(GPU_BUNDLE) $(BIN)/pytest --verbose --durations=0 tests/test_tensorrt.py::test_every_graph_builds
+
+# gpu-check uses the Python that is there, with its own CUDA build of PyTorch, and no network.
+SMALL_PACKAGES := cachetools platformdirs pydantic
+WHEELS ?= build/wheels
+GPU_PYTHON := PYTHONUNBUFFERED=1 PYTHONPATH=runtime:export:train:kernels:build/site$(PYTHONPATH:%=:%) $(PYTHON)
+
+gpu-check:
+	for name in $(SMALL_PACKAGES); do $(GPU_PYTHON) -c "import $$name" 2>/dev/null \
+	  || $(PYTHON) -m pip install --quiet --no-index --find-links $(WHEELS) --target build/site $$name || exit; done
+	$(GPU_PYTHON) -c "from kcvqg.gpu.cuda import Gpu; print(Gpu().name)"
+	$(GPU_PYTHON) -m pytest -m gpu tests/test_kernels.py tests/test_gpu.py
+	$(GPU_PYTHON) -m bench.speed --device gpu --random-weights
+
+# For a GPU machine with another Python, add WHEEL_OPTIONS='--python-version 3.12'.
+wheels:
+	$(PYTHON) -m pip download --quiet --only-binary :all: $(WHEEL_OPTIONS) --constraint constraints.txt \
+	  --dest $(WHEELS) $(SMALL_PACKAGES)
+
+$(BUNDLE)/manifest.json: $(EXPORTER)
 	$(BIN)/kcvqg-export --out $(BUNDLE)
+
+$(GPU_BUNDLE)/manifest.json: $(EXPORTER)
+	$(BIN)/kcvqg-export --out $(GPU_BUNDLE) --target gpu
+
+# The bindings alone, a megabyte each, for their signatures. 10.3 is JetPack 6's.
+build/tensorrt.stamp: .venv/dev.stamp
+	if [ "$$(uname -sm)" = "Linux x86_64" ]; then \
+	  $(INSTALL) --upgrade --no-deps --target build/tensorrt-10 tensorrt-cu12-bindings==10.3.0 \
+	  && $(INSTALL) --upgrade --no-deps --target build/tensorrt-11 tensorrt-cu13-bindings==11.4.0.106; fi
+	mkdir -p build && touch $@
 
 .venv/demo.stamp: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

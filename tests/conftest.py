@@ -45,6 +45,37 @@ def bundle(export, weights):
 
 
 @pytest.fixture(scope="session")
+def gpu_bundle(export, weights):
+    return export(tiny.Kcvqg.load(weights), "gpu")
+
+
+@pytest.fixture(scope="session")
+def host_kernels():
+    path = Path(os.environ.get("KCVQG_HOST_KERNELS", "build/kernels/libhost_kernels.so")).resolve()
+    if not path.exists():
+        pytest.skip("the kernels' host build is missing; `make kernels` makes it")
+    return path
+
+
+@pytest.fixture(scope="module", params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request):
+    from host_driver import HostDriver, has_driver
+    from kcvqg.gpu import cuda
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "host":
+            patch.setattr(cuda, "driver", HostDriver(request.getfixturevalue("host_kernels")))
+        elif not has_driver():
+            pytest.skip("there is no NVIDIA driver")
+        yield cuda.Gpu()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def engine_cache(tmp_path_factory):
+    os.environ["KCVQG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
 def generator(bundle):
     return QuestionGenerator.load(bundle)
 

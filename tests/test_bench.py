@@ -6,8 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import transformers
 
+import tiny
 from bench.baselines import matching, most_frequent, nearest_photo
+from bench.metering import Meter
+from bench.random_bundle import random_bundle, real_shapes
+from bench.scenarios import make_requests, measure
+from bench.systems import eager_engine
+from kcvqg import QuestionGenerator
+from kcvqg.bundle import Bundle
 from kcvqg_export import DATA
 from kcvqg_train.data import Row
 
@@ -17,8 +26,8 @@ def bench(name, *arguments):
     return json.loads(subprocess.check_output(program, cwd=Path(__file__).parents[1]))
 
 
-def test_speed_reports_each_system_and_scenario(bundle, weights):
-    rows = bench("speed", "--bundle", bundle, "--weights", weights, "--requests", 2)["rows"]
+def test_speed_reports_each_system_and_scenario(bundle):
+    rows = bench("speed", "--bundle", bundle, "--requests", 2)["rows"]
     scenarios = ["cold", "warm", "follow-up", "batch"]
     assert [(row["system"], row["scenario"]) for row in rows] == [
         (s, c) for s in ("kcvqg", "eager") for c in scenarios
@@ -26,7 +35,35 @@ def test_speed_reports_each_system_and_scenario(bundle, weights):
     assert [row["stages_ms"]["see"] > 0 for row in rows[:4]] == [True, True, False, True]
 
 
-def test_quality_scores_each_system(bundle, weights, tmp_path):
+def test_the_committed_shapes_are_the_real_models(real_bundle):
+    def shapes(config):
+        with torch.device("meta"):
+            model = transformers.AutoModel.from_config(config)
+        sizes = {name: tensor.shape for name, tensor in model.named_parameters() if "decoder." not in name}
+        return sizes, getattr(config, "num_attention_heads", None)
+
+    for field, config in real_shapes().items():
+        source = Bundle.open(real_bundle).manifest.sources[field]
+        assert shapes(config) == shapes(
+            transformers.AutoConfig.from_pretrained(source.name, revision=source.revision)
+        )
+
+
+def test_random_weights_write_the_real_token_counts(sources, tmp_path):
+    shapes = {
+        field: transformers.AutoConfig.from_pretrained(source.name)
+        for field, source in tiny.recipe(sources).sources.items()
+    }
+    bundle = Bundle.open(random_bundle(tmp_path, shapes, "gpu", graphs=False))
+    pace = {"llm": [9, 4, 12, 7, 5], "decoder": [6, 11]}
+    meter = Meter(eager_engine(bundle), pace)
+    timed = measure(QuestionGenerator(bundle, meter), meter, make_requests(None, 2, decoded=True), 1)
+    assert timed["cold"].written == timed["batch"].written == {"llm": 2 * pace["llm"], "decoder": [6, 11]}
+    assert timed["warm"].written == {"decoder": [6, 11]}
+    assert [len(q.candidates) for q in timed["cold"].questions] == [6, 6]
+
+
+def test_quality_scores_each_system(bundle, tmp_path):
     rows = [
         {
             "image": shutil.copy(photo, tmp_path),
@@ -38,9 +75,7 @@ def test_quality_scores_each_system(bundle, weights, tmp_path):
     ]
     for split in ("train", "test"):
         (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    found = bench(
-        "quality", "--bundle", bundle, "--weights", weights, "--data", tmp_path, "--cache", tmp_path / "c"
-    )
+    found = bench("quality", "--bundle", bundle, "--data", tmp_path, "--cache", tmp_path / "c")
     bleu = {row["system"]: row["bleu4"] for row in found["rows"]}
     assert (
         len(bleu) == 6

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kcvqg.bundle import Bundle
-from kcvqg.decode import Completion, complete
-from kcvqg.graph_model import GraphModel
+from kcvqg.decode import Completion, complete, token_kinds
+from kcvqg.errors import KcvqgError
+from kcvqg.host_model import HostModel
 from kcvqg.memo import Memo
 from kcvqg.ort_engine import OrtEngine
 from kcvqg.tokens import Tokenizer
@@ -21,13 +22,18 @@ class Pieces:
         return "".join(PIECES[token] for token in tokens)
 
 
-class Scripted:
+class Scripted(HostModel):
     """At each step, prefers the pieces that its script lists for it."""
+
+    rows, kinds = 1, token_kinds(Pieces(), len(PIECES))
 
     def __init__(self, script, room=99):
         self.script, self.room = iter(script), room
 
-    def step(self, sequences, tokens, starts):
+    def reset(self, count, memory):
+        pass
+
+    def logits(self, sequences, tokens, starts):
         wanted = next(self.script)
         return np.array([[-wanted.index(p) if p in wanted else -99.0 for p in PIECES]], float)
 
@@ -52,27 +58,34 @@ def test_decoding_stays_inside_the_cache():
     assert complete(Scripted([[" a"], [" b"]], room=4), Pieces(), ["ppp"], "?", 9) == [
         Completion(" a b", False)
     ]
-    assert complete(Scripted([], room=4), Pieces(), ["ppppp"], "?", 9) == [Completion("", False)]
+    assert complete(Scripted([[" a"]], room=4), Pieces(), ["ppppp"], "?", 9) == [Completion("", False)]
+
+
+def test_scores_that_overflowed_give_an_error_and_no_text():
+    model = Scripted([])
+    model.logits = lambda *_: np.full((1, len(PIECES)), np.nan)
+    with pytest.raises(KcvqgError, match="not numbers"):
+        complete(model, Pieces(), ["p"], "?", 6)
 
 
 @pytest.fixture(scope="module")
 def llm(bundle):
     opened = Bundle.open(bundle)
     engine, tokenizer = OrtEngine(opened), Tokenizer(opened.tokenizer("llm"))
-    return lambda rows, prefix="": GraphModel(
-        engine, "llm", opened.manifest.caches["llm"], tokenizer, rows, 64, prefix
+    return lambda prompts, limit, prefix="": complete(
+        engine.language_model("llm", 64, tokenizer.encode(prefix)), tokenizer, prompts, "\n", limit
     )
 
 
 @given(st.lists(st.text("abc xyz", min_size=2, max_size=12), min_size=1, max_size=9))
 def test_batching_and_a_cached_prefix_change_no_text(llm, prompts):
-    alone = [llm(1).complete([f"The facts\nQ{prompt}"], "\n", 12)[0] for prompt in prompts]
-    assert llm(4, "The facts\n").complete([f"Q{prompt}" for prompt in prompts], "\n", 12) == alone
+    alone = [llm([f"The facts\nQ{prompt}"], 12)[0] for prompt in prompts]
+    assert llm([f"Q{prompt}" for prompt in prompts] * 6, 12, "The facts\n") == alone * 6
 
 
 def test_sequences_of_one_batch_end_at_different_steps(llm):
     """Without this, the test above would never move a row of the cache."""
-    completions = llm(8).complete([f"a {letter} c" for letter in "abcdefgh"], "\n", 24)
+    completions = llm([f"a {letter} c" for letter in "abcdefgh"], 24)
     assert len({len(each.text.split()) for each in completions if each.finished}) > 1
 
 

@@ -26,9 +26,9 @@ def test_sequences_after_the_prefix_match_transformers(tiny_gguf, sources):
     rows = [model.encode("cat + art:"), model.encode("a tall lamp + history:")]
     assert model.decode(model.encode("a </s> é")) == "a </s> é"
     for _ in range(2):
-        model.reset()
-        model.step([0, 1], [row[:-1] for row in rows], [0, 0])
-        found = model.step([0, 1], [row[-1:] for row in rows], [len(row) - 1 for row in rows])
+        model.reset(2, {})
+        model.logits([0, 1], [row[:-1] for row in rows], [0, 0])
+        found = model.logits([0, 1], [row[-1:] for row in rows], [len(row) - 1 for row in rows])
         for row, logits in zip(rows, found, strict=True):
             expected = (
                 theirs(torch.tensor([model.encode("Facts about things\n") + row])).logits[0, -1].detach()
@@ -45,6 +45,16 @@ def test_results_do_not_depend_on_order_or_cache(bundle, tiny_gguf, frames, capf
         == alone[::-1]
     )
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_gpu_device_never_runs_the_model_on_the_cpu(tiny_gguf):
+    from kcvqg.gguf import GgufFacts, llama
+
+    if llama.llama_supports_gpu_offload():
+        assert len(GgufFacts(tiny_gguf, 1, on_gpu=True)([("cat + art:",)])) == 1
+    else:
+        with pytest.raises(KcvqgError, match="GGML_CUDA"):
+            GgufFacts(tiny_gguf, 1, on_gpu=True)
 
 
 def test_a_cut_off_file_is_refused(bundle, tiny_gguf, tmp_path):

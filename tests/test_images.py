@@ -88,13 +88,14 @@ def test_normalize():
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not one of"),
         (SAMPLE_PHOTO.read_bytes()[:4000], "truncated"),
         (b"P5 9000 9000 255 ", "80,000,000"),
+        (b"P5 1 70000 255 ", "65,535"),
         (b"P5 90000 90000 255 ", "exceeds limit"),
         (np.zeros((4, 4, 3)), "uint8"),
         (np.zeros((3, 9, 9), np.uint8), "shape"),
         (np.zeros((0, 4, 3), np.uint8), "pixels"),
         (None, "not NoneType"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_pictures_name_the_cause(picture, cause):
     with pytest.raises(KcvqgError, match=cause):

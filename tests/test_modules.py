@@ -6,14 +6,12 @@ from torch.testing import assert_close
 
 import tiny
 from kcvqg import KcvqgError
-from kcvqg.graph_model import empty_cache
+from kcvqg.bundle import Bundle
 from kcvqg_export import SHIPPED_WEIGHTS
 from kcvqg_export.layers import Context
 from kcvqg_export.lora import merge_adapters
 from kcvqg_export.model import Kcvqg, read_recipe
 from kcvqg_export.recipe import Recipe, load_pretrained
-from kcvqg_export.torch_engine import TorchEngine
-from kcvqg_export.writer import cache_shapes
 
 CLOSE = {"atol": 2e-4, "rtol": 1e-3}
 
@@ -53,11 +51,12 @@ def test_fact_encoder_matches_bart_and_ignores_padding(sources):
 
 
 @pytest.mark.parametrize(("graph", "source"), [("decoder", "gpt2"), ("llm", "llama")])
-def test_cached_steps_match_transformers(sources, graph, source):
+def test_cached_steps_match_transformers(sources, bundle, graph, source):
     model, tokens = Kcvqg(tiny.recipe(sources)), random_tokens(2, 9)
     merge_adapters(model)
     expected = load_pretrained(sources[source], causal=True)(tokens).logits
-    cache = list(empty_cache(TorchEngine(model), cache_shapes(model, None)[graph], 2, 16).values())
+    shape = Bundle.open(bundle).manifest.caches[graph]
+    cache = [torch.zeros(shape.shape(2, 16)) for _ in shape.names]
     module, rows, last = getattr(model, graph), torch.arange(2), torch.tensor([5, 2])
     assert_close(module(tokens[:, :6], 0 * last, last, cache)[0], expected[rows, last], **CLOSE)
     for start in (last + 1, last + 2):
@@ -76,7 +75,7 @@ def test_merging_adapters_changes_no_result(sources, weights):
 
 def test_focus_is_the_attention_weighted_sum_of_patches(weights):
     model, patches = Kcvqg.load(weights), torch.randn(1, 196, 64).expand(2, -1, -1)
-    attention, summary, _, _ = model.focus(patches, torch.randn(2, 64))
+    attention, summary, _, _ = model.focus(patches, torch.randn(2, 64), *model.memory(patches))
     assert_close(attention.sum(1), torch.ones(2))
     assert not torch.equal(attention[0], attention[1])
     assert_close(summary[:, :64], torch.einsum("bp,bpw->bw", attention, model.memory.standardize(patches)))

@@ -3,8 +3,8 @@
 import pytest
 
 from kcvqg import QuestionGenerator, Request
+from kcvqg.reference import TOLERANCE
 from kcvqg_export import DATA, SAMPLE_PHOTO
-from kcvqg_export.verify import TOLERANCE
 from outcomes import outcome
 from references import reference_errors
 

@@ -1,13 +1,11 @@
 """Tiny random models with the real architectures, saved as Hugging Face saves the real ones."""
 
-import json
-
 import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from bench.random_bundle import save_source
 from kcvqg import prompts
-from kcvqg.bundle import Source
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.recipe import Recipe
 from kcvqg_export.samples import CALIBRATION, CHECK
@@ -72,12 +70,7 @@ def save_models(folder):
         for model in built.values():  # biases and norms start as zeros and ones, which would hide mix-ups
             for parameter in model.parameters():
                 parameter += 0.05 * torch.randn_like(parameter) * (parameter.ndim == 1)
-    for name, model in built.items():
-        model.save_pretrained(folder / name)
-        words.save(str(folder / name / "tokenizer.json"))
-        pixels = {"image_mean": [0.48, 0.46, 0.41], "image_std": [0.27, 0.26, 0.28]}
-        (folder / name / "preprocessor_config.json").write_text(json.dumps(pixels))
-    return {name: Source(name=str(folder / name)) for name in built}
+    return {name: save_source(model, words, folder / name) for name, model in built.items()}
 
 
 def recipe(sources, vision="siglip"):
