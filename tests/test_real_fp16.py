@@ -52,7 +52,9 @@ def test_no_layer_comes_near_overflow(opened, model, monkeypatch):
 
     def results(engine):
         caches = opened.manifest.caches
-        return {g: run_graph(engine, partial(engine.bind, g), each, caches.get(g)) for g, each in inputs.items()}
+        return {
+            g: run_graph(engine, partial(engine.bind, g), each, caches.get(g)) for g, each in inputs.items()
+        }
 
     expected, peaks, attend = results(TorchEngine(opened, model)), [], layers.attend
     to_fp16(model)

@@ -62,18 +62,17 @@ class TopicAttention(nn.Module):
         self.score = nn.Linear(SCORE_HIDDEN, 1, bias=False)
 
     def forward(self, patches: Tensor, topic: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, ...]:
-        """Patches, the text tower's vector and Memory's results -> attention, [r, e], the memory with r"""
+        """Also gives the decoder's memory: Memory's results, with r's key and value appended."""
+        attention, summary = self.attend(patches, topic)
+        key, value = self.memory.keys_and_values(summary[:, None, : patches.shape[2]])
+        return attention, summary, torch.cat([keys, key], 2), torch.cat([values, value], 2)
+
+    def attend(self, patches: Tensor, topic: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, patches, width] and the text tower's vector -> attention and [r, e]"""
         patches = self.memory.standardize(patches)
         e = self.topic(self.standardize(topic))[:, None]
         attention = self.score(torch.relu(self.from_topic(e) + self.from_patch(patches)))[..., 0].softmax(-1)
-        r = attention[:, None] @ patches
-        key, value = self.memory.keys_and_values(r)
-        return (
-            attention,
-            torch.cat([r, e], -1)[:, 0],
-            torch.cat([keys, key], 2),
-            torch.cat([values, value], 2),
-        )
+        return attention, torch.cat([attention[:, None] @ patches, e], -1)[:, 0]
 
 
 class FactScorer(nn.Module):

@@ -26,7 +26,7 @@ def train(
     scratch: Annotated[
         Literal["siglip", "clip"] | None, typer.Option(help="Train all anew, on this vision model.")
     ] = None,
-    epochs: Annotated[int, typer.Option(min=1)] = 4,
+    epochs: Annotated[int, typer.Option(min=1)] = 2,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
     work: Annotated[Path | None, typer.Option(help="Caches and checkpoints. Default: OUT.work.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")] = False,

@@ -1,4 +1,4 @@
-"""Training the decoder together with its memory and the topic attention."""
+"""Training the decoder together with its memory."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -34,10 +34,14 @@ class Student:
     def line(self, lesson: Lesson) -> Line:
         return Line.of(self._tokenizer, lesson.prompt, f" {lesson.target}")
 
+    def features(self, lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
+        """The patches and the topics' vectors."""
+        patches = torch.stack([self._photos.patches[lesson.photo].float() for lesson in lessons])
+        return patches, torch.stack([self._phrases[lesson.topic] for lesson in lessons])
+
     def look(self, lessons: Sequence[Lesson]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The summary [r, e] and the decoder's memory."""
-        patches = torch.stack([self._photos.patches[lesson.photo].float() for lesson in lessons])
-        topics = torch.stack([self._phrases[lesson.topic] for lesson in lessons])
+        patches, topics = self.features(lessons)
         _, summary, keys, values = self.model.focus(patches, topics, *self.model.memory(patches))
         return summary, (keys, values)
 
@@ -71,7 +75,7 @@ def train_decoder(
     parameters = [
         tensor.requires_grad_()
         for name, tensor in student.model.trained().items()
-        if name.startswith(("decoder.", "memory.", "focus.")) and isinstance(tensor, torch.nn.Parameter)
+        if name.startswith(("decoder.", "memory.")) and isinstance(tensor, torch.nn.Parameter)
     ]
     cast_frozen(student.model.decoder)
     checkpoint = work.path("decoder", inputs, batches, rate, seed)

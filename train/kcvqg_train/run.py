@@ -15,6 +15,7 @@ from kcvqg_export.model import Kcvqg, read_recipe
 from kcvqg_export.progress import console
 from kcvqg_export.recipe import Recipe
 from kcvqg_train import frozen
+from kcvqg_train.attention_training import train_attention
 from kcvqg_train.data import GENERAL_TOPIC, Example, Label, Row, is_personal
 from kcvqg_train.decoder_training import Student, train_decoder
 from kcvqg_train.discriminator_training import Choice, choice, positives, train_discriminator
@@ -37,7 +38,7 @@ class Data:
 
 
 def train(data: Data, start: Path | Recipe, out: Path, work: Work, *, epochs: int, seed: int) -> None:
-    """Go on from the weights at `start`, keeping their LLM adapter, or train all from a recipe."""
+    """Go on from the weights at `start`, keeping their LLM and attention, or train all from a recipe."""
     rows = [row for row in data.rows if not is_personal(row.question)]
     if not rows:
         raise KcvqgError(
@@ -77,15 +78,16 @@ def train(data: Data, start: Path | Recipe, out: Path, work: Work, *, epochs: in
 
     student = Student(Kcvqg.load(start), photos, phrases)
     plan = [course.epoch(facts, random) for _ in range(epochs)]
+    inputs = (file_stamp(start), list(map(file_stamp, photos.index)))
     if fresh:
         student.fit_statistics(plan[0])
+        train_attention(student, [lesson for epoch in plan for lesson in epoch], work, seed, inputs)
     held_out = {
         "validation": [each for each in validation if each.topic != GENERAL_TOPIC] or validation,
         "written examples": [
             replace(pairing(each, random), fact=each.fact, answer=None) for each in examples[:held]
         ],
     }
-    inputs = (file_stamp(start), list(map(file_stamp, photos.index)))
     decoder = train_decoder(
         student, plan, held_out, work, rate=1e-3 if fresh else 3e-4, seed=seed, inputs=inputs
     )
