@@ -178,6 +178,18 @@ def test_auto_takes_the_best_device_that_works(driver, gpu_bundle, frames, monke
         QuestionGenerator.load(gpu_bundle, device="tensorrt")
 
 
+def test_a_missing_library_is_named(driver, gpu_bundle, monkeypatch):
+    monkeypatch.setitem(devices.GPU_DEVICES, "tensorrt", ("absent_library", "its extra"))
+    with pytest.raises(DeviceError, match=r"absent_library.*install its extra"):
+        QuestionGenerator.load(gpu_bundle, device="tensorrt")
+
+
+def test_a_librarys_own_error_becomes_ours(driver, gpu_bundle):
+    engine = on_host(gpu_bundle, knowledge="none")._engine
+    with pytest.raises(DeviceError, match="ZeroDivisionError"):
+        engine.submit(lambda: 1 / 0).result()
+
+
 @pytest.mark.skipif(has_driver(), reason="this machine has an NVIDIA driver")
 class TestWithoutAGpu:
     @pytest.mark.parametrize("device", devices.GPU_DEVICES)

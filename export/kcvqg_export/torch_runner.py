@@ -33,6 +33,9 @@ class Runner:
         if not torch.cuda.is_available():
             raise DeviceError(f"PyTorch {torch.__version__} cannot use the GPU: install a CUDA build of it")
         self._stream, self._pool = torch.cuda.ExternalStream(gpu.stream), torch.cuda.graph_pool_handle()
+        self._graphs: list[
+            torch.cuda.CUDAGraph
+        ] = []  # a pool cannot be used again once all its graphs are gone
         torch.cuda.set_stream(self._stream)  # for this thread, which is the engine's own
 
     def tensor(self, array: Array) -> Tensor:
@@ -41,7 +44,7 @@ class Runner:
 
     def capture(self, run: Callable[[], None]) -> Launch:
         run()  # libraries set themselves up on their first call, which cannot be captured
-        graph = torch.cuda.CUDAGraph()
+        self._graphs.append(graph := torch.cuda.CUDAGraph())
         # Results are copied out and runs never overlap, so the graphs can share their memory in any order.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="relaxed"):
             run()

@@ -12,12 +12,12 @@ from kcvqg.ort_engine import OrtEngine
 
 Device = Literal["auto", "tensorrt", "cuda", "torch", "cpu"]
 
-# Best first: the module with its `Runner`, and the extra that installs what it needs. They are imported
+# Best first: the module with its `Runner`, and what to install for it. They are imported
 # by name because each needs its own libraries, and PyTorch's is no part of the runtime.
 GPU_DEVICES = {
-    "tensorrt": ("kcvqg.gpu.tensorrt_runner", "tensorrt"),
-    "cuda": ("kcvqg.gpu.ort_runner", "gpu"),
-    "torch": ("kcvqg_export.torch_runner", "export"),
+    "tensorrt": ("kcvqg.gpu.tensorrt_runner", "kcvqg's `tensorrt` extra"),
+    "cuda": ("kcvqg.gpu.ort_runner", "kcvqg's `gpu` extra"),
+    "torch": ("kcvqg_export.torch_runner", "kcvqg's `export` extra with a CUDA build of PyTorch"),
 }
 
 log = logging.getLogger("kcvqg")
@@ -48,13 +48,10 @@ def gpu_engine(device: str, bundle: Bundle) -> Engine:
         raise DeviceError(
             f"{bundle.path} is a bundle for a CPU: for {device}, make one with `kcvqg-export --target gpu`"
         )
-    module, extra = GPU_DEVICES[device]
+    module, packages = GPU_DEVICES[device]
     try:
         from kcvqg.gpu.engine import GpuEngine
 
         return GpuEngine(bundle, device, lambda gpu: import_module(module).Runner(bundle, gpu))
     except ImportError as error:
-        missing = "cuda-bindings" if error.name in ("cuda", "cuda.bindings") else error.name
-        raise DeviceError(
-            f"{device} needs {missing} ({error}): install kcvqg with its `{extra}` extra"
-        ) from error
+        raise DeviceError(f"{device} cannot start ({error}): install {packages}") from error

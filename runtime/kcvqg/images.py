@@ -63,7 +63,8 @@ def normalize(pictures: Sequence[np.ndarray], form: ImageFormat) -> np.ndarray:
 def _check_size(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise KcvqgError(
-            f"the image is {width} x {height}: it must have 1 to {MAX_PIXELS:,} pixels, and {MAX_SIDE:,} on a side"
+            f"the image is {width} x {height}: it must have 1 to {MAX_PIXELS:,} pixels, "
+            f"and at most {MAX_SIDE:,} on a side"
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from kcvqg.bundle import Bundle
 from kcvqg.engine import Frame, LanguageModel, T
-from kcvqg.errors import DeviceError
+from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.gpu.cuda import Array, Gpu
 from kcvqg.gpu.frames import FramePreparer
 from kcvqg.gpu.graph import GpuGraph
@@ -24,6 +24,15 @@ SMALL_BATCH, LARGE_BATCH, LARGE_MEMORY = 8, 64, 20 << 30
 
 def graph_rows(graph: str, batch: int) -> int:
     return batch * OBJECTS if graph in ("llm", "fact_encoder") else batch
+
+
+def _guarded(work: Callable[[], T]) -> T:
+    try:
+        return work()
+    except (KcvqgError, ImportError):
+        raise
+    except Exception as error:  # the libraries' errors share no narrower base
+        raise DeviceError(f"work on the GPU failed: {error!r}") from error
 
 
 class GpuEngine:
@@ -46,7 +55,7 @@ class GpuEngine:
     def submit(self, work: Callable[[], T]) -> Future[T]:
         if os.getpid() != self._process:
             raise DeviceError("CUDA does not survive a fork: load the generator in the child process")
-        return self._thread.submit(work)
+        return self._thread.submit(_guarded, work)
 
     def rows(self, graph: str) -> int:
         return graph_rows(graph, LARGE_BATCH if self._gpu.memory >= LARGE_MEMORY else SMALL_BATCH)
