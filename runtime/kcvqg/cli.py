@@ -48,7 +48,7 @@ def ask(
             bundle, device=device, knowledge=knowledge, llm=llm or True, threads=threads
         )
         question = generator.ask(photo, topic, type=type, answer=answer)
-    print(
+    typer.echo(
         json.dumps(asdict(question) | {"attention": question.attention.tolist()})
         if as_json
         else question.text
@@ -60,4 +60,4 @@ def engines(bundle: BundleOption = None) -> None:
     """Build and check the TensorRT engines for this GPU now, so that no later start has to."""
     with exit_on_error():
         QuestionGenerator.load(bundle, device="tensorrt")
-    print(cache_folder())
+    typer.echo(cache_folder())
