@@ -17,6 +17,8 @@ SIMILAR_PHOTOS = 20
 GENERAL_SHARE = 0.5  # rows without a topic or a fact that an epoch takes, for each row with one
 WRITTEN_SHARE = 0.4  # likewise, written examples
 TRUE_FACT_SHARE = 0.85
+KEPT_SHARE = 0.25  # of the lessons without a true fact, in the last pass
+UNTITLED_SHARE = 0.35  # of its written examples, which lose their topic
 
 
 @dataclass(frozen=True)
@@ -128,3 +130,17 @@ class Course:
 
         lessons = [*core, *general, *(self.pairing(example, random) for example in examples)]
         return [*map(draw, lessons), *map(random.choice, self.captions)]
+
+    def fact_pass(self, facts: Mapping[str, Sequence[str]], random: Random) -> list[Lesson]:
+        """A short last pass, in which a fact shapes the question unless the topic alone does.
+
+        Most of an epoch's facts are the LLM's and beside the question, which teaches ignoring them.
+        """
+        lessons = []
+        for lesson in self.epoch(facts, random):
+            if lesson.about and random.random() < UNTITLED_SHARE:
+                lessons.append(replace(lesson, topic=GENERAL_TOPIC))
+            elif lesson.true_facts or random.random() < KEPT_SHARE:
+                unrelated = lesson.topic == GENERAL_TOPIC and lesson.fact not in lesson.true_facts
+                lessons.append(replace(lesson, fact=None) if unrelated else lesson)
+        return lessons

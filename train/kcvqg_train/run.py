@@ -60,6 +60,7 @@ def train(data: Data, start: Path | Recipe, out: Path, work: Work, *, epochs: in
     lessons, validation = row_lessons(rows, photos), row_lessons(data.validation, photos)
     topics = {
         CAPTION_TOPIC,
+        GENERAL_TOPIC,
         *(each.topic for each in lessons + validation),
         *(e.topic for e in data.examples),
     }
@@ -91,6 +92,8 @@ def train(data: Data, start: Path | Recipe, out: Path, work: Work, *, epochs: in
     decoder = train_decoder(
         student, plan, held_out, work, rate=1e-3 if fresh else 3e-4, seed=seed, inputs=inputs
     )
+    last = [course.fact_pass(facts, Random(seed))]
+    decoder = train_decoder(student, last, held_out, work, rate=4e-4, seed=seed, inputs=decoder.name)
 
     choices = _choices(judged, facts, random)
     labels = frozen.in_chunks(work, decoder, "Labelling choices", choices, partial(positives, student))
