@@ -8,7 +8,7 @@ EXPORTER := .venv/demo.stamp $(wildcard runtime/kcvqg/*.py export/kcvqg_export/*
 .PHONY: demo test lint kernels engines-check gpu-check wheels
 
 demo: $(BUNDLE)/manifest.json
-	$(BIN)/kcvqg ask export/kcvqg_export/data/cat.jpg --topic biology --bundle $(BUNDLE)
+	$(BIN)/kcvqg ask export/kcvqg_export/data/cat.jpg --topic history --bundle $(BUNDLE)
 
 test: lint kernels build/tensorrt.stamp $(BUNDLE)/manifest.json $(GPU_BUNDLE)/manifest.json
 	KCVQG_TEST_BUNDLE=$(BUNDLE) KCVQG_TEST_GPU_BUNDLE=$(GPU_BUNDLE) $(BIN)/pytest
