@@ -52,7 +52,8 @@ def device(wheel, tmp_path_factory):
 def test_an_installed_package_exports_a_bundle_that_a_lean_device_runs(
     source, wheel, device, real_bundle, tmp_path
 ):
-    url = wheel.as_uri() if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
+    # The pip that comes with Python 3.11 takes no git URL without a host.
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{CHECKOUT}"
     full = install(tmp_path / "full", f"kcvqg[cpu,export] @ {url}")
     home, ask = {"XDG_DATA_HOME": str(tmp_path / "data")}, ("ask", SAMPLE_PHOTO, "--topic", "biology")
     made = run(full / "kcvqg-export", **home).stdout.strip()

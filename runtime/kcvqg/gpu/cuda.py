@@ -98,8 +98,12 @@ class Gpu:
         call(driver.cuCtxSetCurrent, context)
         self.stream = int(call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._pool: dict[int, list[int]] = defaultdict(list)
-        self._cleanup = ExitStack()
-        weakref.finalize(self, _release, context, self.stream, self._cleanup).atexit = False
+        release = ExitStack()  # runs in reverse, in whichever thread drops this object
+        release.callback(driver.cuCtxPopCurrent)
+        self._cleanup = release.enter_context(ExitStack())
+        release.callback(driver.cuStreamSynchronize, self.stream)
+        release.callback(driver.cuCtxPushCurrent, context)
+        weakref.finalize(self, release.close).atexit = False
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         dtype = np.dtype(dtype)
@@ -207,10 +211,3 @@ class Mailbox:
         call(driver.cuEventSynchronize, self.event)
         data = ctypes.string_at(self.address, self._posted.nbytes)
         return np.frombuffer(data, self._posted.dtype).reshape(self._posted.shape)
-
-
-def _release(context: object, stream: int, cleanup: ExitStack) -> None:
-    driver.cuCtxPushCurrent(context)
-    driver.cuStreamSynchronize(stream)
-    cleanup.close()
-    driver.cuCtxPopCurrent()
