@@ -29,7 +29,7 @@ from kcvqg.engine import batches
 from kcvqg.ort_engine import OrtEngine
 from kcvqg.phrases import PhraseEncoder
 from kcvqg.prompts import tag_prompt
-from kcvqg.reference import Arrays, cache_length, run_graph
+from kcvqg.reference import Arrays, cache_length, read_reference, run_graph
 from kcvqg.tags import Tagger
 from kcvqg.tokens import Tokenizer
 from kcvqg_export import DATA
@@ -104,7 +104,7 @@ def write_graphs(model: Kcvqg, bundle: Bundle, graphs: Sequence[str] = GRAPHS) -
     export_probe(bundle.graph(PROBE))
     for graph in progress(graphs, "Exporting graphs"):
         module, cache = model.get_submodule(graph), bundle.manifest.caches.get(graph)
-        stored, expected = (bundle.arrays(REFERENCE, f"{graph}/{side}/") for side in ("input", "output"))
+        stored, expected = read_reference(bundle, graph)
         inputs = {name: stored[name] for name in bundle.manifest.graphs[graph].inputs}
         if target == "cpu":
             to_int8(module, partial(run_graph, eager, partial(eager.bind, graph), calibration[graph], cache))

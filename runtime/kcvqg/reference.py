@@ -47,8 +47,13 @@ def relative_error(found: Arrays, expected: Arrays) -> float:
     return float(np.max(np.concatenate(errors)))
 
 
+def read_reference(bundle: Bundle, graph: str) -> tuple[Arrays, Arrays]:
+    """The inputs, and PyTorch's outputs for them."""
+    return bundle.arrays(REFERENCE, f"{graph}/input/"), bundle.arrays(REFERENCE, f"{graph}/output/")
+
+
 def reference_error(
     bundle: Bundle, graph: str, engine: Engine, bind: Callable[[Mapping[str, Tensor]], Graph]
 ) -> float:
-    inputs, expected = (bundle.arrays(REFERENCE, f"{graph}/{side}/") for side in ("input", "output"))
+    inputs, expected = read_reference(bundle, graph)
     return relative_error(run_graph(engine, bind, inputs, bundle.manifest.caches.get(graph)), expected)

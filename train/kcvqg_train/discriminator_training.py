@@ -72,7 +72,8 @@ def train_discriminator(
     with torch.no_grad():
         lessons = [each.lesson for each in choices]
         starts = range(0, len(lessons), BATCH)
-        summaries = torch.cat([student.look(lessons[first : first + BATCH])[0] for first in starts])
+        features = (student.features(lessons[first : first + BATCH]) for first in starts)
+        summaries = torch.cat([student.model.focus.attend(*each)[1] for each in features])
     padded = [(each.lesson, each.facts + (None,) * (CANDIDATES - len(each.facts))) for each in choices]
     states = torch.stack(
         [torch.stack([vectors[fact or NO_KNOWLEDGE] for fact in facts]) for _, facts in padded]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from kcvqg.bundle import MANIFEST, Bundle
 from kcvqg.discriminator import FactEncoder
+from kcvqg.engine import batches
 from kcvqg.images import normalize, read_picture
 from kcvqg.knowledge import LENGTHS, GraphFacts
 from kcvqg.ort_engine import OrtEngine
@@ -41,8 +42,8 @@ def in_chunks(
 ) -> list[V]:
     """A result for each item, saved as it goes. `source` is the stage whose model `compute` runs."""
     results: list[V] = []
-    for first in progress(range(0, len(items), CHUNK), label):
-        chunk = items[first : first + CHUNK]
+    for batch in progress(list(batches(len(items), CHUNK)), label):
+        chunk = items[batch]
         results += work.cached(partial(compute, chunk), label.split()[-1], source.name, chunk)
     return results
 
