@@ -10,7 +10,17 @@ from kcvqg.engine import Frame
 from kcvqg.images import normalize, read_frame, read_picture
 from kcvqg_kernels import SOURCES
 from kcvqg_kernels.prepare_frame import prepare_frame
-from kcvqg_kernels.select_token import BROKEN, CUT, ENDED, LIVE, MAX_TOKENS, SEQUENCE, THREADS, select_token
+from kcvqg_kernels.select_token import (
+    BROKEN,
+    CUT,
+    ENDED,
+    LIVE,
+    MAX_BANNED,
+    MAX_TOKENS,
+    SEQUENCE,
+    THREADS,
+    select_token,
+)
 
 pytest.importorskip("cuda.bindings")
 from kcvqg.gpu.compiler import compile_kernel
@@ -64,6 +74,9 @@ def decode_both_ways(gpu, select, seed, vocabulary, rows=4):
     expected = np.zeros(rows, SEQUENCE)
     expected["position"], expected["ends"] = random.integers(0, 50, rows), random.choice([0, 2, 6], rows)
     expected["limit"] = random.integers(1, MAX_TOKENS + 1, rows)
+    expected["bans"] = random.choice([0, 1, MAX_BANNED], rows)
+    expected["banned"] = random.integers(0, vocabulary, (rows, MAX_BANNED))
+    expected["banned"][:, 0] = favourites[0]
     sequences, on_gpu = gpu.put(expected), gpu.put(kinds)
     feed = np.full((3, rows), -7)
     tokens, start, last = map(gpu.put, feed)

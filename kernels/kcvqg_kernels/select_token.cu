@@ -1,10 +1,10 @@
 // One decoding step's bookkeeping, so that the host need not look between steps. See select_token.py.
 
-constexpr int NO_REPEAT = 3, MIN_TOKENS = 2, MAX_TOKENS = 32, SPACE = 1, THREADS = 1024;
+constexpr int NO_REPEAT = 3, MIN_TOKENS = 2, MAX_TOKENS = 32, MAX_BANNED = 64, SPACE = 1, THREADS = 1024;
 enum State { LIVE, ENDED, CUT, BROKEN };
 
 struct Sequence {
-  int position, count, limit, ends, state, written[MAX_TOKENS];
+  int position, count, limit, ends, state, bans, written[MAX_TOKENS], banned[MAX_BANNED];
 };
 
 // One block of THREADS for each sequence. `tokens`, `start` and `last` are the next step's graph inputs.
@@ -28,6 +28,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       repeats &= sequence.written[thread - back] == sequence.written[count - back];
     if (repeats) scores[sequence.written[thread]] = -infinity;
   }
+  if (thread < sequence.bans) scores[sequence.banned[thread]] = -infinity;
   __syncthreads();
 
   float best = -infinity;
