@@ -1,123 +1,148 @@
-"""Question quality through the shipped runtime, on the rows with a topic, given topic, type and answer."""
+"""Question quality through the shipped runtime. Without a command: trained topics, K-VQG and the parts."""
 
-import json
-from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Literal
 
-import numpy as np
 import typer
-from rich.console import Console
-from rich.table import Table
 
-from bench.baselines import matching, most_frequent, nearest_photo, question_type
+from bench import ratings as rated
+from bench.ablation import AblatedEngine
+from bench.cases import FOLDER
+from bench.left_out import NO_VECTOR, SAMPLES, TOPICS, LeftOut
 from bench.parts import measure_parts
-from bench.systems import eager_engine, machine
-from kcvqg import QuestionGenerator, Request
+from bench.rating_pack import merge_pack, write_pack
+from bench.report import Rows, show
+from bench.systems import machine
+from bench.trained_topics import topic_scores, triplet_scores, variant_scores
+from kcvqg import KcvqgError, QuestionGenerator
 from kcvqg.bundle import Bundle
 from kcvqg.cli import BundleOption, command_line
 from kcvqg.errors import exit_on_error
-from kcvqg.images import normalize, read_picture
-from kcvqg.ort_engine import OrtEngine
-from kcvqg_export.progress import progress
-from kcvqg_train.data import Row, read_records
-from kcvqg_train.frozen import in_chunks
+from kcvqg_export.writer import vocabulary
+from kcvqg_train.data import Label, Row, TextRow, read_records, written_examples
 from kcvqg_train.metrics import scores
-from kcvqg_train.work import Work, file_stamp
+from kcvqg_train.run import Data
+from kcvqg_train.work import Work
+
+DATA = Path("../shared/data")
+DataOption = Annotated[Path, typer.Option(help="The folder with train.jsonl and the splits.")]
+SplitOption = Annotated[Literal["test", "val"], typer.Option(help="Choose settings on val only.")]
+JsonOption = Annotated[bool, typer.Option("--json")]
+FolderOption = Annotated[Path, typer.Option(help="With cases.tsv, questions.tsv and ratings.tsv.")]
 
 app = command_line()
 
 
-def ask_all(
-    label: str, generator: QuestionGenerator, rows: Sequence[Row], shown: Mapping[Path, Path]
-) -> list[str]:
-    """`shown` maps a row's photo to the one that the generator gets."""
-    scenes = {photo: generator.see(shown[photo]) for photo in progress(list(shown), f"{label}: seeing")}
-    requests = (
-        Request(scenes[row.image], row.plain_topic, question_type(row), row.answer)
-        for row in progress(rows, f"{label}: asking")
-    )
-    return [question.text for question in generator.ask_many(requests)]
-
-
-def embed_photos(bundle: Bundle, photos: Sequence[Path], cache: Path) -> dict[Path, np.ndarray]:
-    tower, form = OrtEngine(bundle).bind("vision"), bundle.manifest.image
-
-    def embed(stamps: Sequence[tuple[str, int, int]]) -> list[list[float]]:
-        pixels = (normalize([read_picture(path, form.size)], form) for path, _, _ in stamps)
-        return [tower(pixels=each)["embedding"][0].tolist() for each in pixels]
-
-    source = Path(bundle.manifest.files["vision.onnx.data"].sha256)
-    vectors = in_chunks(Work(cache), source, "Embedding photos", list(map(file_stamp, photos)), embed)
-    return dict(zip(photos, np.array(vectors, np.float32), strict=True))
+@app.callback(invoke_without_command=True, help=__doc__)
+def main(
+    context: typer.Context,
+    bundle: BundleOption = None,
+    data: DataOption = DATA,
+    split: SplitOption = "test",
+    quick: Annotated[bool, typer.Option("--quick", help="Skip PyTorch and the nearest photo.")] = False,
+    all_metrics: Annotated[
+        bool, typer.Option("--all-metrics/--few-metrics", help="METEOR needs Java, and BERTScore a download.")
+    ] = True,
+    cache: Annotated[Path, typer.Option(help="For the training photos' embeddings.")] = Path("build/bench"),
+    as_json: JsonOption = False,
+) -> None:
+    if context.invoked_subcommand:
+        return
+    with exit_on_error():
+        engine = AblatedEngine(Bundle.open(bundle))
+        training, every_row = (read_records(data / f"{name}.jsonl", Row) for name in ("train", split))
+        rows, tables = [row for row in every_row if row.topic], dict[str, Rows]()
+        tables["trained topics"], tables["variants"] = topic_scores(
+            engine, training, rows, None if quick else cache, all_metrics=all_metrics
+        )
+        if triplets := [row for row in every_row if row.masked_triplet]:
+            tables["triplet to question"], tables["parser"] = triplet_scores(
+                engine, triplets, all_metrics=all_metrics
+            )
+        tables["parts"] = {name: {**found} for name, found in measure_parts(engine, every_row).items()}
+    show(tables, {"split": split, "questions": len(rows), "machine": machine()}, as_json=as_json)
 
 
 @app.command()
-def main(
+def left_out(
     bundle: BundleOption = None,
-    data: Annotated[Path, typer.Option(help="The folder with train.jsonl and the split.")] = Path(
-        "../shared/data"
+    data: DataOption = DATA,
+    split: SplitOption = "test",
+    topic: Annotated[list[str] | None, typer.Option(help="Default: the paper's five.")] = None,
+    without_vector: Annotated[
+        str, typer.Option(help="The topic that gets a run with no topic vector.")
+    ] = "color",
+    samples: Annotated[int, typer.Option(min=1, help="Each run's training budget.")] = SAMPLES,
+    work: Annotated[Path, typer.Option(help="Caches and checkpoints; a killed run resumes.")] = Path(
+        "build/train"
     ),
-    split: Annotated[Literal["test", "val"], typer.Option(help="Choose settings on val only.")] = "test",
-    quick: Annotated[bool, typer.Option("--quick", help="Skip PyTorch and the nearest photo.")] = False,
-    cache: Annotated[Path, typer.Option(help="For the training photos' embeddings.")] = Path("build/bench"),
-    as_json: Annotated[bool, typer.Option("--json")] = False,
+    as_json: JsonOption = False,
 ) -> None:
+    """Train without a topic and test on it, with the ablations."""
     with exit_on_error():
-        opened = Bundle.open(bundle)
-        every_row = read_records(data / f"{split}.jsonl", Row)
-        rows = [row for row in every_row if row.topic]
-        photos = list(dict.fromkeys(row.image for row in rows))
-        own = {photo: photo for photo in photos}
-        wrong = dict(zip(photos, photos[1:] + photos[:1], strict=True))
-        matches = matching([row for row in read_records(data / "train.jsonl", Row) if row.topic], rows)
-
-        generator = QuestionGenerator.load(bundle)
-        asked = {
-            "kcvqg": ask_all("kcvqg", generator, rows, own),
-            "kcvqg, wrong photo": ask_all("wrong photo", generator, rows, wrong),
-            "kcvqg, no knowledge": ask_all(
-                "no knowledge", QuestionGenerator.load(bundle, knowledge="none"), rows, own
-            ),
-            "most frequent matching question": list(map(most_frequent, matches)),
-        }
-        if not quick:
-            asked["PyTorch fp32"] = ask_all(
-                "PyTorch", QuestionGenerator(opened, eager_engine(opened)), rows, own
-            )
-            embeddings = embed_photos(
-                opened, sorted({*photos, *(m.image for each in matches for m in each)}), cache
-            )
-            asked["nearest photo's matching question"] = [
-                nearest_photo(row, each, embeddings) for row, each in zip(rows, matches, strict=True)
-            ]
-        results = {system: scores(texts, [row.question for row in rows]) for system, texts in asked.items()}
-        parts = measure_parts(opened, every_row)
-
-    if as_json:
-        systems = [{"system": system, **found} for system, found in results.items()]
-        print(
-            json.dumps(
-                {
-                    "machine": machine(),
-                    "split": split,
-                    "questions": len(rows),
-                    "rows": systems,
-                    "parts": parts,
-                }
-            )
+        tested = read_records(data / f"{split}.jsonl", Row)
+        by_topic = {name: [row for row in tested if row.plain_topic == name] for name in topic or TOPICS}
+        if missing := [name for name, rows in by_topic.items() if not rows]:
+            raise KcvqgError(f"no {split} row has the topic {missing[0]!r}")
+        labels, text_only = data / "labels_train.jsonl", data / "train_text_only.jsonl.gz"
+        material = Data(
+            read_records(data / "train.jsonl", Row),
+            read_records(data / "val.jsonl", Row),
+            read_records(labels, Label) if labels.exists() else [],
+            written_examples(),
+            vocabulary(),
+            read_records(text_only, TextRow) if text_only.exists() else [],
         )
-        return
-    quality = Table(
-        "system", "BLEU-4", "CIDEr", "CIDEr of kcvqg's", title=f"{len(rows)} {split} rows with a topic"
-    )
-    for system, found in results.items():
-        share = found["cider"] / max(results["kcvqg"]["cider"], 1e-9)
-        quality.add_row(system, f"{found['bleu4']:.1f}", f"{found['cider']:.1f}", f"{share:.1%}")
-    working = Table("measure", "share", "rows", title=f"{split} rows with a true fact")
-    for name, found in parts.items():
-        working.add_row(name, f"{found['percent']:.1f}%", str(found["rows"]))
-    Console(width=110).print(quality, working, machine())
+        runs, tables = LeftOut(Bundle.open(bundle), material, Work(work), samples), dict[str, Rows]()
+        each_topic: dict[str, list[dict[str, float]]] = {}
+        for name, rows in by_topic.items():
+            asked = runs.ask(name, rows, without_vector=name == without_vector)
+            references = [row.question for row in rows]
+            tables[f"{name} ({len(rows)} rows)"] = variant_scores(asked["discriminator"], asked, references)
+            for variant in (each for each in asked if each != NO_VECTOR):
+                each_topic.setdefault(variant, []).append(scores(asked[variant], references))
+        tables["mean"] = {
+            variant: {metric: fmean(each[metric] for each in found) for metric in found[0]}
+            for variant, found in each_topic.items()
+        }
+    show(tables, {"split": split, "samples": samples, "machine": machine()}, as_json=as_json)
+
+
+@app.command()
+def pack(
+    out: Annotated[Path, typer.Argument(help="A new folder for the rater.")],
+    system: Annotated[
+        list[str] | None, typer.Option(help="Ask only these again. Default: all three.")
+    ] = None,
+    bundle: BundleOption = None,
+    data: DataOption = DATA,
+    folder: FolderOption = FOLDER,
+) -> None:
+    """Ask the cases on unseen topics, and write a blind pack for a rater."""
+    with exit_on_error():
+        rated.ask_cases(system or rated.SYSTEMS, QuestionGenerator.load(bundle), data, folder)
+        print(f"{write_pack(out, data, folder)} sheets in {out}")
+
+
+@app.command()
+def ratings(
+    merge: Annotated[Path | None, typer.Option(help="First store the scores of this rated pack.")] = None,
+    folder: FolderOption = FOLDER,
+    as_json: JsonOption = False,
+) -> None:
+    """The stored ratings on unseen topics."""
+    with exit_on_error():
+        if merge:
+            merge_pack(merge, folder)
+        found = rated.summarize(folder)
+    tables: dict[str, Rows] = {
+        "ratings": {system: {**each.means} for system, each in found.items()},
+        "kcvqg minus": {
+            system: {**each.kcvqg_minus_this} for system, each in found.items() if each.kcvqg_minus_this
+        },
+    }
+    show(tables, {"labels": "model-labelled"}, as_json=as_json, digits=2)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,9 @@ import torch
 import transformers
 
 import tiny
+from bench.ablation import AblatedEngine
 from bench.baselines import matching, most_frequent, nearest_photo
+from bench.left_out import LeftOut
 from bench.metering import Meter
 from bench.random_bundle import random_bundle, real_shapes
 from bench.scenarios import make_requests, measure
@@ -18,7 +20,9 @@ from bench.systems import eager_engine
 from kcvqg import QuestionGenerator
 from kcvqg.bundle import Bundle
 from kcvqg_export import DATA
-from kcvqg_train.data import Row
+from kcvqg_train.data import Row, read_records, written_examples
+from kcvqg_train.run import Data, Run
+from kcvqg_train.work import Work
 
 
 def bench(name, *arguments):
@@ -63,26 +67,53 @@ def test_random_weights_write_the_real_token_counts(sources, tmp_path):
     assert [len(q.candidates) for q in timed["cold"].questions] == [6, 6]
 
 
-def test_quality_scores_each_system(bundle, tmp_path):
+@pytest.fixture
+def data(tmp_path):
     rows = [
         {
             "image": shutil.copy(photo, tmp_path),
-            "question": f"What color is the {photo.stem}?",
-            "answer": "red",
+            "question": f"What {topic} is the {photo.stem}?",
+            "topic": topic,
         }
-        | {"topic": "color", "facts": [f"this {photo.stem} is red"]}
+        | {"answer": "red", "facts": [f"this {photo.stem} is red"]}
+        | {"triplet": [photo.stem, "HasProperty", "red"], "masked": "tail"}
         for photo in DATA.glob("*.jpg")
+        for topic in ("color", "shade")
     ]
-    for split in ("train", "test"):
+    for split in ("train", "val", "test"):
         (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    found = bench("quality", "--bundle", bundle, "--data", tmp_path, "--cache", tmp_path / "c")
-    bleu = {row["system"]: row["bleu4"] for row in found["rows"]}
-    assert (
-        len(bleu) == 6
-        and bleu["nearest photo's matching question"] == pytest.approx(100)
-        and bleu["kcvqg"] < 10
+    return tmp_path
+
+
+def test_quality_scores_each_system(bundle, data):
+    found = bench("quality", "--bundle", bundle, "--data", data, "--cache", data / "c", "--few-metrics")
+    bleu = {system: row["bleu4"]["value"] for system, row in found["trained topics"].items()}
+    assert bleu["nearest photo's matching question"] == pytest.approx(100) and bleu["kcvqg"] < 10
+    assert list(found["variants"]) == ["random fact", "no knowledge", "wrong photo", "PyTorch fp32"]
+    assert found["triplet to question"]["kcvqg"]["rows"] == 6
+    assert found["parser"]["kcvqg"]["relation"]["value"] == 0  # random weights write no triplet
+    assert found["parts"]["question changes with another fact"]["rows"] == 6
+
+
+def test_each_ablation_picks_its_fact(bundle, frames):
+    generator = QuestionGenerator((engine := AblatedEngine(Bundle.open(bundle))).bundle, engine)
+    engine.pick = "no knowledge"
+    assert {generator.ask(frames[0], "art").knowledge for _ in range(3)} == {None}
+    engine.pick = "random fact"
+    picked = {generator.ask(frames[0], "art").knowledge for _ in range(20)}
+    assert len(picked) > 1 and None not in picked
+
+
+def test_a_left_out_topic_is_never_taught(bundle, data, monkeypatch):
+    rows, taught, teach = read_records(data / "train.jsonl", Row), [], Run.teach
+    monkeypatch.setattr(Run, "teach", lambda *given: (taught.extend(given[2][0]), teach(*given)))
+    runs = LeftOut(
+        Bundle.open(bundle), Data(rows, [], [], written_examples()[:3], ["cat"]), Work(data / "w"), 3
     )
-    assert found["parts"]["question changes with another fact"]["rows"] == 3
+    asked = runs.ask("color", rows[::2], without_vector=True)
+    assert list(asked) == ["discriminator", "random fact", "no knowledge", "no topic vector"]
+    assert len(taught) == 6 and not any("color" in f"{each.prompt} {each.target}" for each in taught)
+    assert runs.ask("color", rows[::2], without_vector=True) == asked and len(taught) == 6
 
 
 def test_baselines_back_off_from_the_answer_to_the_type():

@@ -36,6 +36,20 @@ def test_json_has_the_fields_of_a_question(command, bundle, generator):
     assert found["candidates"] == [{"fact": c.fact, "score": c.score} for c in expected.candidates]
 
 
+def test_count_prints_a_line_for_each_question(command, bundle, generator):
+    expected = [q.text for q in generator.suggest(SAMPLE_PHOTO, "art", 3)]
+    options = ("ask", SAMPLE_PHOTO, "--topic", "art", "--count", 3, "--bundle", bundle, "--json")
+    assert [json.loads(line)["text"] for line in command("kcvqg", *options).stdout.splitlines()] == expected
+
+
+def test_a_triplet_takes_the_place_of_the_topic(command, bundle, generator):
+    triplet = ("[MASK]", "UsedFor", "store spices")
+    done = command("kcvqg", "ask", SAMPLE_PHOTO, "--triplet", *triplet, "--bundle", bundle)
+    assert done.stdout == generator.ask_for(SAMPLE_PHOTO, triplet).text + "\n"
+    for wrong in ((), ("--triplet", *triplet, "--topic", "art"), ("--triplet", *triplet, "--count", 2)):
+        assert command("kcvqg", "ask", SAMPLE_PHOTO, *wrong).returncode == 2
+
+
 def refusal(done):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     return done.stderr
@@ -63,7 +77,8 @@ def test_bad_input_gets_one_line(command, bundle, arguments, cause):
         ("text.tokenizer.json", lambda data: bytes(len(data)), "text.tokenizer.json"),
         ("tags.safetensors", lambda data: bytes(len(data)), "tags.safetensors"),
         ("manifest.json", lambda data: data[:50], "manifest.json is damaged"),
-        ("manifest.json", lambda data: b'{"format": 2}', "upgrade kcvqg"),
+        ("manifest.json", lambda data: b'{"format": 3}', "upgrade kcvqg"),
+        ("manifest.json", lambda data: b'{"format": 1}', "older than 2: make one with"),
     ],
 )
 def test_a_damaged_bundle_is_refused_by_name(command, bundle, tmp_path, name, damage, cause):

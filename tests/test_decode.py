@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kcvqg.bundle import Bundle
-from kcvqg.decode import Completion, complete, token_kinds
+from kcvqg.decode import Completion, Draft, complete, token_kinds
 from kcvqg.errors import KcvqgError
 from kcvqg.host_model import HostModel
 from kcvqg.memo import Memo
@@ -51,21 +51,28 @@ class Scripted(HostModel):
     ],
 )
 def test_selection_rules(script, expected):
-    assert complete(Scripted(script), Pieces(), ["p"], "?", 6) == [expected]
+    assert complete(Scripted(script), Pieces(), [Draft("p")], "?", 6) == [expected]
+
+
+def test_a_draft_goes_on_from_its_begun_tokens_without_its_banned_ones():
+    model = Scripted([[" c", "?"]])
+    assert complete(model, Pieces(), [Draft("p", (1, 2), (3,))], "?", 6) == [Completion(" a b", True)]
+    model = Scripted([[" c"], [" b"]], room=4)
+    assert complete(model, Pieces(), [Draft("pp", (1, 2))], "?", 9) == [Completion(" a b c", False)]
 
 
 def test_decoding_stays_inside_the_cache():
-    assert complete(Scripted([[" a"], [" b"]], room=4), Pieces(), ["ppp"], "?", 9) == [
+    assert complete(Scripted([[" a"], [" b"]], room=4), Pieces(), [Draft("ppp")], "?", 9) == [
         Completion(" a b", False)
     ]
-    assert complete(Scripted([[" a"]], room=4), Pieces(), ["ppppp"], "?", 9) == [Completion("", False)]
+    assert complete(Scripted([[" a"]], room=4), Pieces(), [Draft("ppppp")], "?", 9) == [Completion("", False)]
 
 
 def test_scores_that_overflowed_give_an_error_and_no_text():
     model = Scripted([])
     model.logits = lambda *_: np.full((1, len(PIECES)), np.nan)
     with pytest.raises(KcvqgError, match="not numbers"):
-        complete(model, Pieces(), ["p"], "?", 6)
+        complete(model, Pieces(), [Draft("p")], "?", 6)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +80,11 @@ def llm(bundle):
     opened = Bundle.open(bundle)
     engine, tokenizer = OrtEngine(opened), Tokenizer(opened.tokenizer("llm"))
     return lambda prompts, limit, prefix="": complete(
-        engine.language_model("llm", 64, tokenizer.encode(prefix)), tokenizer, prompts, "\n", limit
+        engine.language_model("llm", 64, tokenizer.encode(prefix)),
+        tokenizer,
+        list(map(Draft, prompts)),
+        "\n",
+        limit,
     )
 
 

@@ -10,7 +10,7 @@ from kcvqg.bundle import Bundle
 from kcvqg_export import SHIPPED_WEIGHTS
 from kcvqg_export.layers import Context
 from kcvqg_export.lora import merge_adapters
-from kcvqg_export.model import Kcvqg, read_recipe
+from kcvqg_export.model import Kcvqg, read_header
 from kcvqg_export.recipe import Recipe, load_pretrained
 
 CLOSE = {"atol": 2e-4, "rtol": 1e-3}
@@ -93,10 +93,10 @@ def test_weights_for_other_shapes_are_refused(sources, weights):
 
 def test_a_base_model_is_not_taken_for_weights(sources):
     with pytest.raises(KcvqgError, match="not a weights file"):
-        read_recipe(f"{sources['gpt2'].name}/model.safetensors")
+        read_header(f"{sources['gpt2'].name}/model.safetensors")
 
 
 def test_shipped_weights_name_the_pinned_models():
-    recipe = read_recipe(SHIPPED_WEIGHTS)
+    recipe = read_header(SHIPPED_WEIGHTS).recipe
     assert recipe.sources == Recipe().sources
     assert all(len(source.revision) == 40 for source in recipe.sources.values())

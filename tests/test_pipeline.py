@@ -90,8 +90,8 @@ def test_work_is_done_once(bundle, frames):
     scene = generator.see(frames[0])
     assert engine.take() == [("vision", 1), ("memory", 1)]
     generator.ask(scene, "history")
-    assert next(run for run in engine.take() if run[0] == "llm") == ("llm", len(scene.objects))
-    generator.ask(scene, "history", type="why")
+    assert next(run for run in engine.take() if run[0] == "llm") == ("llm", 5)
+    generator.ask(scene, "history")
     assert set(Counter(graph for graph, _ in engine.take())) == {"focus", "discriminator", "decoder"}
 
 
@@ -154,10 +154,11 @@ def test_a_topic_is_the_same_however_it_is_typed(generator, frames):
         ({"topic": " _ ?"}, "topic is empty"),
         ({"topic": None}, "topic is empty"),
         ({"topic": 3}, "must be text"),
-        ({"topic": "x" * 10**6}, "200 characters"),
+        ({"topic": "x" * 10**6}, "400 characters"),
         ({"topic": "a " * 17}, "16 tokens"),
         ({"topic": "caf\udce9"}, "not UTF-8"),
         ({"topic": "art", "type": "how many"}, "first word"),
+        ({"topic": "art", "type": "what", "answer": "What"}, "would hold its answer"),
         ({"topic": "art", "answer": "a " * 21}, "20 tokens"),
     ],
 )
@@ -188,6 +189,13 @@ def test_tags_skip_names_for_the_same_thing():
     names = ["cat", "black cat", "cats", "sofa", *(f"thing{n}" for n in range(20))]
     vectors = np.eye(len(names), dtype=np.float32)
     assert Tagger(names, vectors)(np.array([0.2, 0.19, 0.18, 0.19] + [0] * 20))[:2] == ("cat", "sofa")
+
+
+def test_doubtful_tags_are_left_out_and_common_names_win_near_ties():
+    names = ["sitar", "sofa", "lamp", *(f"thing{n}" for n in range(20))]
+    vectors, photo = np.eye(len(names), dtype=np.float32), np.array([0.11, 0.1, 0.05] + [0] * 20)
+    assert Tagger(names, vectors)(photo) == ("sitar", "sofa")
+    assert Tagger(names, vectors, {"sofa": 500, "lamp": 500})(photo) == ("sofa", "sitar")
 
 
 def test_hints():

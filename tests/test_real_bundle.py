@@ -30,6 +30,30 @@ def test_an_open_topic_gets_a_question_that_uses_a_fact(real):
     assert "cat" in q.knowledge.lower() and "cat" in q.text.lower() and "biology" not in q.text.lower()
 
 
+def test_suggestions_rest_on_different_facts(real):
+    found = real.suggest(PHOTOS["coffee"], "chemistry", 3)
+    assert len({q.knowledge for q in found} - {None}) == len({q.text for q in found}) == 3
+
+
+def test_an_operators_object_and_fact_shape_the_question(real_bundle, tmp_path):
+    (path := tmp_path / "facts.csv").write_text(
+        "object,topic,fact,answer\n"
+        "tabby cat,local history,Tabby cats guarded the grain in our mill until 1950,1950\n"
+        "astrolabe,local history,Sailors steered by the astrolabe,sailors\n"
+    )
+    generator = QuestionGenerator.load(real_bundle, facts=path, llm=False)
+    q = generator.ask(SAMPLE_PHOTO, "Local history")
+    assert (q.objects[0], q.answer) == ("tabby cat", "1950") and "guard" in q.text and "1950" not in q.text
+    assert generator.ask(PHOTOS["rocket"], "local history").knowledge is None
+
+
+def test_a_triplet_becomes_a_question_and_a_question_a_triplet(real, real_bundle, command):
+    text = real.ask_for(PHOTOS["coffee"], ("[MASK]", "UsedFor", "stir coffee")).text
+    assert "stir" in text and "spoon" not in text
+    done = command("kcvqg", "parse", PHOTOS["coffee"], "What is the cup used for?", "--bundle", real_bundle)
+    assert done.stdout.split("\t")[:2] == ["cup", "UsedFor"]
+
+
 def test_type_and_answer_steer_the_question(real):
     assert real.ask(SAMPLE_PHOTO, "counting", type="how", answer="1").text.startswith("How many")
     text = real.ask(SAMPLE_PHOTO, "color", answer="green").text

@@ -1,3 +1,4 @@
+import gzip
 import json
 import re
 import signal
@@ -12,11 +13,13 @@ from PIL import Image
 import tiny
 from kcvqg import KcvqgError, QuestionGenerator
 from kcvqg.prompts import plain_topic
+from kcvqg.records import Fact
 from kcvqg_export.model import Kcvqg
 from kcvqg_train import loop, run
-from kcvqg_train.data import Label, Row, is_personal, read_records, written_examples
+from kcvqg_train.choices import Choice
+from kcvqg_train.data import Label, Row, TextRow, read_records, written_examples
 from kcvqg_train.decoder_training import Student
-from kcvqg_train.discriminator_training import Choice, positives
+from kcvqg_train.discriminator_training import positives
 from kcvqg_train.frozen import Photos
 from kcvqg_train.lessons import Lesson
 from kcvqg_train.metrics import scores
@@ -27,6 +30,7 @@ RESERVED_TOPICS = {
     "etiquette", "sleep", "fashion", "geometry", "law", "agriculture",
 }  # fmt: skip
 QUESTIONS = {"red": "Why is the cat here?", "blue": "Where does the water go?"}
+SPICES = TextRow(question="What holds the salt?", triplet=("jar", "UsedFor", "salt"), masked="head")
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +47,17 @@ def data(tmp_path_factory):
 
 def test_training_from_scratch_learns_from_the_photo_and_exports(data, sources, export, tmp_path):
     labels = [Label(image=data.with_name("red.png"), captions=["a red cat on a mat"], objects=["cat"])]
-    material = run.Data(read_records(data, Row), [], labels, written_examples()[:8], ["cat"])
+    spices = [SPICES.model_copy(update={"answer": str(n)}) for n in range(12)]
+    material = run.Data(read_records(data, Row), [], labels, written_examples()[:8], ["cat"], spices)
     run.train(material, tiny.recipe(sources), tmp_path / "w", Work(tmp_path / "work"), epochs=200, seed=0)
     trained = Kcvqg.load(tmp_path / "w")
     assert all(tensor.any() for tensor in trained.trained().values())  # every adapter left zero
     generator = QuestionGenerator.load(export(trained, names=["cat"]))
     for color, question in QUESTIONS.items():
         assert generator.ask(data.with_name(f"{color}.png"), "art").text == question
+    assert generator.ask_for(data.with_name("red.png"), SPICES.masked_triplet).text == SPICES.question
+    assert generator.parse(data.with_name("red.png"), SPICES.question) == SPICES.triplet
+    assert trained.mentions == {"cat": 1}
 
 
 def test_a_killed_run_resumes_to_the_same_weights(command, data, weights, tmp_path):
@@ -78,7 +86,7 @@ def test_a_killed_run_resumes_to_the_same_weights(command, data, weights, tmp_pa
 def test_the_positive_is_the_candidate_with_the_lowest_loss(weights, monkeypatch):
     monkeypatch.setattr(loop, "HAS_BF16", False)
     torch.manual_seed(0)
-    photos = Photos({}, [torch.randn(196, 64)], torch.randn(1, 64), [("cat",)])
+    photos = Photos({}, [torch.randn(196, 64)], torch.randn(1, 64))
     student = Student(Kcvqg.load(weights), photos, {"art": torch.randn(64)})
     facts = [
         "Cats purr.",
@@ -95,7 +103,9 @@ def test_the_positive_is_the_candidate_with_the_lowest_loss(weights, monkeypatch
     best = min(facts, key=lambda fact: student.loss([lesson(fact)]))
     for seed in range(3):
         Random(seed).shuffle(facts)
-        assert positives(student, [Choice(lesson(), tuple(facts))]) == [facts.index(best)]
+        assert positives(student, [Choice(lesson(), tuple(fact and Fact(fact) for fact in facts))]) == [
+            facts.index(best)
+        ]
 
 
 def test_changed_inputs_never_meet_an_old_result(tmp_path):
@@ -118,6 +128,7 @@ def test_files_as_people_save_them_read_the_same(data):
         (b"", "no rows"),
         (b'\n{"image": "red.png"}', "line 2: question: Field required"),
         (b'{"image": "red.png", "question": " ?"}', "line 1: question"),
+        (b'{"image": "red.png", "question": "Why?", "triplet": ["a", "Eats", "b"]}', "one of UsedFor"),
         (b'{"image": "gone.png", "question": "Why?"}', "line 1: there is no photo"),
         (b'{"image": "red.png",', "line 1: Invalid JSON"),
         ('{"image": "red.png", "question": "Why?"}'.encode("utf-16"), "save it as UTF-8"),
@@ -129,10 +140,13 @@ def test_bad_rows_name_the_line_and_the_cause(data, content, cause):
         read_records(path, Row)
 
 
-def test_personal_questions_are_recognised():
-    personal = ["What race is the woman?", "Is this a boy or a girl?", "Is the man fat?", "Is she young?"]
-    fine = ["Which horse will win the race?", "What is the man holding?", "How old is this clock?"]
-    assert all(map(is_personal, personal)) and not any(map(is_personal, fine))
+def test_text_only_rows_may_be_compressed(tmp_path):
+    row = {"image": None, "question": "What is it?", "triplet": ["cup", "is a", "vessel"], "masked": "head"}
+    (path := tmp_path / "rows.jsonl.gz").write_bytes(packed := gzip.compress(json.dumps(row).encode()))
+    assert read_records(path, TextRow)[0].masked_triplet == ("[MASK]", "IsA", "vessel")
+    path.write_bytes(packed[:-9])
+    with pytest.raises(KcvqgError, match="not a whole gzip"):
+        read_records(path, TextRow)
 
 
 def test_written_examples_keep_off_the_reserved_topics():

@@ -33,7 +33,9 @@ def tokenizer():
         " Photo\nFact\nTopic\nAnswer",
         *map(" ".join, (*CALIBRATION, *CHECK)),
     ]
-    result.train_from_iterator(own * 50 + [f"{e.fact} {e.question}" for e in written_examples()], trainer)
+    result.train_from_iterator(
+        own * 50 + [f"{e.fact} {e.question}" for e in written_examples()[::5]], trainer
+    )
     result.post_processor = processors.TemplateProcessing(
         single="<s> $A </s>", special_tokens=[("<s>", START), ("</s>", END)]
     )

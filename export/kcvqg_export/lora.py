@@ -15,7 +15,8 @@ class Adapted(nn.Module):
         self.lora_up = nn.Parameter(torch.zeros(outputs, rank))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.base(x) + x @ self.lora_down.T @ self.lora_up.T
+        y = self.base(x := x.to(self.base.weight.dtype))
+        return y.flatten(0, -2).addmm((x @ self.lora_down.T).flatten(0, -2), self.lora_up.T).view_as(y)
 
 
 def add_adapters(root: nn.Module, rank: int, layers: tuple[str, ...]) -> None:

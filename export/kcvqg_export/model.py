@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from kcvqg.bundle import ImageFormat, TextFormat
+from kcvqg.bundle import ImageFormat, TextFormat, Version
 from kcvqg.errors import KcvqgError
 from kcvqg.tokens import Tokenizer
 from kcvqg_export.causal import gpt2, llama
@@ -20,9 +20,14 @@ from kcvqg_export.heads import FactScorer, Memory, TopicAttention
 from kcvqg_export.lora import add_adapters
 from kcvqg_export.recipe import Recipe, load_pretrained, source_file
 
-WEIGHTS_FORMAT = 1
+WEIGHTS_FORMAT = 2
 GRAPHS = ("vision", "text", "memory", "focus", "llm", "fact_encoder", "discriminator", "decoder")
 ADAPTED = ("attention.qkv", "attention.out", "mlp.up", "mlp.down")
+
+
+class Header(Version):
+    recipe: Recipe
+    mentions: dict[str, int]
 
 
 class Kcvqg(nn.Module):
@@ -31,6 +36,7 @@ class Kcvqg(nn.Module):
         super().__init__()
         file, pretrained = partial(source_file, offline=offline), partial(load_pretrained, offline=offline)
         self.recipe = recipe
+        self.mentions: dict[str, int] = {}  # for the tags' priors
         self.tokenizers = {
             graph: file(recipe.sources["vision" if graph == "text" else graph], "tokenizer.json")
             for graph in ("text", "llm", "fact_encoder", "decoder")
@@ -59,7 +65,9 @@ class Kcvqg(nn.Module):
 
     @classmethod
     def load(cls, path: Path, *, offline: bool = False) -> Self:
-        model = cls(read_recipe(path), offline=offline)
+        header = read_header(path)
+        model = cls(header.recipe, offline=offline)
+        model.mentions = header.mentions
         model.restore(path)
         return model
 
@@ -83,18 +91,19 @@ class Kcvqg(nn.Module):
 
     def save(self, path: Path) -> None:
         tensors = {name: tensor.detach().half() for name, tensor in self.trained().items()}
-        header = {"format": WEIGHTS_FORMAT, "recipe": self.recipe.model_dump()}
+        header = Header(format=WEIGHTS_FORMAT, recipe=self.recipe, mentions=self.mentions)
         unfinished = path.with_name(f".{path.name}.partial")
-        save_file(tensors, unfinished, {"kcvqg": json.dumps(header)})
+        save_file(tensors, unfinished, {"kcvqg": header.model_dump_json()})
         unfinished.replace(path)
 
 
-def read_recipe(path: Path) -> Recipe:
+def read_header(path: Path) -> Header:
     try:
         with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["kcvqg"])
-        if header["format"] > WEIGHTS_FORMAT:
-            raise KcvqgError(f"{path} has weights format {header['format']}: upgrade kcvqg")
-        return Recipe.model_validate(header["recipe"])
-    except (OSError, SafetensorError, KeyError, json.JSONDecodeError, ValidationError) as error:
+            text = (file.metadata() or {})["kcvqg"]
+        if (found := Version.model_validate_json(text).format) != WEIGHTS_FORMAT:
+            remedy = "upgrade kcvqg" if found > WEIGHTS_FORMAT else "train it again"
+            raise KcvqgError(f"{path} has weights format {found}, not {WEIGHTS_FORMAT}: {remedy}")
+        return Header.model_validate_json(text)
+    except (OSError, SafetensorError, KeyError, ValidationError) as error:
         raise KcvqgError(f"{path} is not a weights file from kcvqg-train ({error})") from error

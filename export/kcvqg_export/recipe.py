@@ -32,7 +32,7 @@ class Recipe(BaseModel, frozen=True):
     )
     cross_heads: int = 5
     cross_head_width: int = 64
-    decoder_rank: int = 16
+    decoder_rank: int = 32
     llm_rank: int = 4
 
     @property

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -59,7 +59,7 @@ def write_bundle(
     bundle = start_bundle(model, folder, target)
     write_graphs(model, bundle, graphs)
     if names:
-        _write_tags(bundle, names)
+        _write_tags(bundle, names, model.mentions)
     seal(bundle)
 
 
@@ -142,12 +142,12 @@ def _cache_shape(causal: CausalModel, target: Target) -> CacheShape:
     )
 
 
-def _write_tags(bundle: Bundle, names: Sequence[str]) -> None:
+def _write_tags(bundle: Bundle, names: Sequence[str], mentions: Mapping[str, int]) -> None:
     encode = PhraseEncoder(bundle, OrtEngine(bundle))
     vectors = []
     for batch in progress(list(batches(len(names), 32)), "Encoding object names"):
         vectors += encode(list(map(tag_prompt, names[batch])))
-    Tagger(names, np.stack(vectors)).save(bundle.path / TAGS)
+    Tagger(names, np.stack(vectors), mentions).save(bundle.path / TAGS)
 
 
 def _write_licences(bundle: Bundle) -> None:

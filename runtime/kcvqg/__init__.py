@@ -3,5 +3,6 @@
 from kcvqg.errors import KcvqgError
 from kcvqg.pipeline import QuestionGenerator
 from kcvqg.records import Candidate, Question, Request, Scene
+from kcvqg.triplets import Triplet
 
-__all__ = ["Candidate", "KcvqgError", "Question", "QuestionGenerator", "Request", "Scene"]
+__all__ = ["Candidate", "KcvqgError", "Question", "QuestionGenerator", "Request", "Scene", "Triplet"]

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from kcvqg.engine import Engine, Tensor
 from kcvqg.errors import KcvqgError, first_problem
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 TAGS = "tags.safetensors"
 KINDS = "token_kinds.safetensors"
@@ -121,6 +121,8 @@ class Bundle:
             found = Version.model_validate_json(text).format
             if found > FORMAT:
                 raise KcvqgError(f"{folder} has bundle format {found}, newer than {FORMAT}: upgrade kcvqg")
+            if found < FORMAT:
+                raise KcvqgError(f"{folder} has bundle format {found}, older than {FORMAT}: {remedy}")
             manifest = Manifest.model_validate_json(text)
         except OSError as error:
             raise KcvqgError(f"no bundle at {folder} ({error.strerror}): {remedy}") from error

@@ -13,6 +13,7 @@ from kcvqg.errors import exit_on_error
 from kcvqg.gpu.engine_cache import cache_folder
 from kcvqg.pipeline import QuestionGenerator
 from kcvqg.records import Knowledge
+from kcvqg.variety import MAX_COUNT
 
 
 def command_line() -> typer.Typer:
@@ -21,6 +22,10 @@ def command_line() -> typer.Typer:
 
 app = command_line()
 BundleOption = Annotated[Path | None, typer.Option(help="Default: $KCVQG_BUNDLE, else the data folder.")]
+Photo = Annotated[Path, typer.Argument(help="The image file.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print every field as JSON.")]
+DeviceOption = Annotated[Device, typer.Option(help="auto takes the best one that works.")]
+ThreadsOption = Annotated[int | None, typer.Option(help="Default: the cores this process may use.")]
 
 
 @app.callback()
@@ -31,28 +36,69 @@ def main() -> None:
 
 @app.command()
 def ask(
-    photo: Annotated[Path, typer.Argument(help="The image file.")],
-    topic: Annotated[str, typer.Option(help="What to ask about, such as 'history'.")],
+    photo: Photo,
+    topic: Annotated[str | None, typer.Option(help="What to ask about, such as 'history'.")] = None,
     type: Annotated[str | None, typer.Option(help="The question's first word.")] = None,
     answer: Annotated[str | None, typer.Option(help="The answer that the question should have.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print every field as JSON.")] = False,
+    count: Annotated[int, typer.Option(min=1, max=MAX_COUNT, help="Different questions, one a line.")] = 1,
+    triplet: Annotated[
+        tuple[str, str, str] | None,
+        typer.Option(
+            metavar="HEAD RELATION TAIL", help="In place of --topic: ask for the end that is [MASK]."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
     bundle: BundleOption = None,
     knowledge: Annotated[Knowledge, typer.Option(help="What the LLM's facts are about.")] = "objects",
+    facts: Annotated[Path | None, typer.Option(help="A CSV file of your own facts.")] = None,
     llm: Annotated[Path | None, typer.Option(help="A GGUF file to use in place of the bundle's LLM.")] = None,
-    device: Annotated[Device, typer.Option(help="auto takes the best one that works.")] = "auto",
-    threads: Annotated[int | None, typer.Option(help="Default: the cores this process may use.")] = None,
+    no_llm: Annotated[bool, typer.Option("--no-llm", help="Use no facts but those of --facts.")] = False,
+    allow_personal: Annotated[
+        bool, typer.Option("--allow-personal", help="Allow questions on a pictured person's traits.")
+    ] = False,
+    device: DeviceOption = "auto",
+    threads: ThreadsOption = None,
 ) -> None:
     """Ask a question about PHOTO."""
+    if (topic is None) == (triplet is None):
+        raise typer.BadParameter("give either --topic or --triplet")
+    if triplet and (type or answer or count > 1):
+        raise typer.BadParameter("--triplet goes with neither --type, --answer nor --count")
+    if llm and no_llm:
+        raise typer.BadParameter("--llm and --no-llm exclude each other")
     with exit_on_error():
         generator = QuestionGenerator.load(
-            bundle, device=device, knowledge=knowledge, llm=llm or True, threads=threads
+            bundle,
+            device=device,
+            knowledge="none" if triplet else knowledge,
+            facts=facts,
+            llm=llm or not no_llm,
+            threads=threads,
+            allow_personal=allow_personal,
         )
-        question = generator.ask(photo, topic, type=type, answer=answer)
-    typer.echo(
-        json.dumps(asdict(question) | {"attention": question.attention.tolist()})
-        if as_json
-        else question.text
-    )
+        if triplet:
+            questions = [generator.ask_for(photo, triplet)]
+        else:
+            questions = generator.suggest(photo, topic or "", count, type=type, answer=answer)
+    for question in questions:
+        fields = asdict(question) | {"attention": question.attention.tolist()}
+        typer.echo(json.dumps(fields) if as_json else question.text)
+
+
+@app.command()
+def parse(
+    photo: Photo,
+    question: Annotated[str, typer.Argument(help="Such as 'What is the tray used for?'.")],
+    as_json: JsonOption = False,
+    bundle: BundleOption = None,
+    device: DeviceOption = "auto",
+    threads: ThreadsOption = None,
+) -> None:
+    """Print the head, relation and tail that QUESTION asks about, with tabs between them."""
+    with exit_on_error():
+        generator = QuestionGenerator.load(bundle, device=device, knowledge="none", threads=threads)
+        triplet = generator.parse(photo, question)
+    typer.echo(json.dumps(triplet._asdict()) if as_json else "\t".join(triplet))
 
 
 @app.command()

@@ -8,9 +8,16 @@ import numpy as np
 from kcvqg.engine import LanguageModel, Tensor, batches
 from kcvqg.errors import KcvqgError
 from kcvqg.tokens import Codec
-from kcvqg_kernels.select_token import BROKEN, CUT, ENDED, LIVE, MAX_TOKENS, SEQUENCE, SPACE
+from kcvqg_kernels.select_token import BROKEN, CUT, ENDED, LIVE, MAX_BANNED, MAX_TOKENS, SEQUENCE, SPACE
 
 MARKS = {" ": SPACE, "\n": 2, "?": 4, ".": 8}  # the bits of a token's kind. A bundle stores them.
+
+
+@dataclass(frozen=True)
+class Draft:
+    prompt: str
+    begun: Sequence[int] = ()  # the completion's first tokens, fewer than its limit
+    banned: Sequence[int] = ()  # the last MAX_BANNED count
 
 
 @dataclass(frozen=True)
@@ -29,23 +36,32 @@ def token_kinds(codec: Codec, vocabulary: int) -> np.ndarray:
 def complete(
     model: LanguageModel,
     codec: Codec,
-    prompts: Sequence[str],
+    drafts: Sequence[Draft],
     end: str,
     limit: int,
     memory: Mapping[str, Tensor] | None = None,
 ) -> list[Completion]:
-    """Continue each prompt by whole words up to `end`, a line break or a special token, in `limit` tokens.
+    """Continue each draft by whole words up to `end`, a line break or a special token, in `limit` tokens.
 
-    `memory` holds further inputs of the graph, with a row for each prompt.
+    `memory` holds further inputs of the graph, with a row for each draft.
     """
     completions = []
-    for batch in batches(len(prompts), model.rows):
-        encoded = [codec.encode(prompt) for prompt in prompts[batch]]
+    for batch in batches(len(drafts), model.rows):
+        encoded = [[*codec.encode(draft.prompt), *draft.begun] for draft in drafts[batch]]
         sequences = np.zeros(len(encoded), SEQUENCE)
+        for row, draft in enumerate(drafts[batch]):
+            if draft.begun or draft.banned:
+                sequence, banned = sequences[row], draft.banned[-MAX_BANNED:]
+                sequence["count"], sequence["bans"] = len(draft.begun), len(banned)
+                sequence["written"][: len(draft.begun)], sequence["banned"][: len(banned)] = (
+                    draft.begun,
+                    banned,
+                )
         sequences["position"] = [len(tokens) - 1 for tokens in encoded]
-        sequences["limit"] = np.minimum(min(limit, MAX_TOKENS), model.room - sequences["position"])
+        room = model.room - sequences["position"] + sequences["count"]
+        sequences["limit"] = np.minimum(min(limit, MAX_TOKENS), room)
         sequences["ends"] = MARKS[end] | MARKS["\n"]
-        sequences["state"] = np.where(sequences["limit"] > 0, LIVE, CUT)
+        sequences["state"] = np.where(sequences["limit"] > sequences["count"], LIVE, CUT)
         rows = {name: tensor[batch] for name, tensor in (memory or {}).items()}
         model.begin([tokens[: model.room] for tokens in encoded], sequences, rows)
         while LIVE in (sequences := model.sequences())["state"]:

@@ -1,6 +1,5 @@
 """Choose: score each fact, and "no knowledge", against the photo and the topic."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +10,17 @@ from kcvqg.bundle import Bundle
 from kcvqg.engine import Engine, Tensor, batches
 from kcvqg.memo import Memo
 from kcvqg.prompts import NO_KNOWLEDGE
-from kcvqg.records import Candidate
+from kcvqg.records import Fact
 from kcvqg.tokens import Tokenizer, last_positions, pad
+from kcvqg.words import stems
 
 CACHED_VECTORS = 4096
 PAD_TO = 16
 HINTS = 4
 CANDIDATES = 6
-_FILLER = frozenset(("a", "an", "the", "to", "of", "in", "on", "it", "and", "for", "with", "by"))
+REVIEWED_LEAD = 50.0  # added to the score of an operator's fact, which comes before all others
+
+Ranking = list[tuple[Fact | None, float]]  # with each one's probability, best first
 
 
 def hints(fact: str | None, objects: Sequence[str], answer: str | None) -> list[float]:
@@ -27,15 +29,10 @@ def hints(fact: str | None, objects: Sequence[str], answer: str | None) -> list[
     Whether this is "no knowledge", whether there is an answer, the share of the answer's words in the
     fact, and the reciprocal rank of the best object that the fact names.
     """
-    words = _stems(fact or "")
-    wanted = _stems(answer or "")
-    named = (1 / rank for rank, name in enumerate(objects, 1) if _stems(name.split()[-1]) & words)
+    words = stems(fact or "")
+    wanted = stems(answer or "")
+    named = (1 / rank for rank, name in enumerate(objects, 1) if stems(name.split()[-1]) & words)
     return [fact is None, answer is not None, len(wanted & words) / max(len(wanted), 1), next(named, 0.0)]
-
-
-def _stems(text: str) -> set[str]:
-    words = set(re.findall(r"\w+", text.lower())) - _FILLER
-    return {re.sub(r"(?<=..)(ie|y|s*e|s+)$", "", word.removesuffix("s")) for word in words}
 
 
 class FactEncoder:
@@ -64,7 +61,7 @@ class FactEncoder:
 class Ballot:
     """One request's candidates, at most CANDIDATES, and what they are scored against."""
 
-    facts: Sequence[str | None]
+    facts: Sequence[Fact | None]
     objects: Sequence[str]
     answer: str | None
 
@@ -74,9 +71,10 @@ class Discriminator:
         self._engine, self._graph = engine, engine.bind("discriminator")
         self._vectors = Memo(FactEncoder(bundle, engine), CACHED_VECTORS)
 
-    def __call__(self, ballots: Sequence[Ballot], summaries: Tensor) -> list[list[Candidate]]:
-        """Each request's candidates, best first."""
-        padded = [[*ballot.facts, *[None] * (CANDIDATES - len(ballot.facts))] for ballot in ballots]
+    def __call__(self, ballots: Sequence[Ballot], summaries: Tensor) -> list[Ranking]:
+        """Each request's candidates."""
+        texts = ([fact.text if fact else None for fact in ballot.facts] for ballot in ballots)
+        padded = [[*facts, *[None] * (CANDIDATES - len(facts))] for facts in texts]
         vectors = self._vectors([fact or NO_KNOWLEDGE for facts in padded for fact in facts])
         clues = [
             [hints(fact, ballot.objects, ballot.answer) for fact in facts]
@@ -94,6 +92,7 @@ class Discriminator:
         ]
 
 
-def _ranked(facts: Sequence[str | None], scores: np.ndarray) -> list[Candidate]:
+def _ranked(facts: Sequence[Fact | None], scores: np.ndarray) -> Ranking:
+    scores = scores + REVIEWED_LEAD * np.array([bool(fact and fact.reviewed) for fact in facts])
     odds = np.exp(scores - scores.max())
-    return sorted(map(Candidate, facts, (odds / odds.sum()).tolist()), key=lambda candidate: -candidate.score)
+    return sorted(zip(facts, (odds / odds.sum()).tolist(), strict=True), key=lambda pair: -pair[1])

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from kcvqg.decode import complete, token_kinds
+from kcvqg.decode import Draft, complete, token_kinds
 from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.host_model import HostModel
 from kcvqg.knowledge import CACHED_FACTS, FACT_TOKENS, LENGTHS, Prompts, whole_facts
 from kcvqg.memo import Memo
 from kcvqg.ort_engine import available_cores
 from kcvqg.prompts import worked_instruction
+from kcvqg.records import Fact
 from kcvqg.tags import OBJECTS
 
 try:
@@ -115,12 +116,12 @@ class GgufFacts:
     def __init__(self, path: Path, threads: int | None, *, on_gpu: bool) -> None:
         model = GgufModel(path, worked_instruction(), threads, on_gpu=on_gpu)
 
-        def write(prompts: Prompts) -> list[str]:
-            return whole_facts(complete(model, model, prompts, "\n", FACT_TOKENS))
+        def write(prompts: Prompts) -> list[Fact]:
+            return whole_facts(complete(model, model, list(map(Draft, prompts)), "\n", FACT_TOKENS))
 
-        self._facts: Memo[Prompts, list[str]] = Memo(
+        self._facts: Memo[Prompts, list[Fact]] = Memo(
             lambda requests: list(map(write, requests)), CACHED_FACTS // OBJECTS
         )
 
-    def __call__(self, requests: Sequence[Prompts]) -> list[list[str]]:
+    def __call__(self, requests: Sequence[Prompts]) -> list[list[Fact]]:
         return self._facts(requests)

@@ -36,7 +36,7 @@ class GraphModel(HostModel):
             self._primed = count
         # Copied, because rows move as sequences end.
         self._memory: dict[str, Tensor] = {
-            name: self._engine.put(rows.copy()) for name, rows in memory.items()
+            name: self._engine.put(np.array(rows)) for name, rows in memory.items()
         }
         self._slots = list(range(count))  # the sequence in each row of the cache
         self._bind()

@@ -8,21 +8,25 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from math import isqrt
-from pathlib import Path
 from typing import Self, get_args
 
+from kcvqg.briefs import Brief
 from kcvqg.bundle import Bundle
 from kcvqg.devices import on_device
-from kcvqg.discriminator import Ballot, Discriminator
+from kcvqg.discriminator import Discriminator, Ranking
 from kcvqg.engine import Engine, Frame
 from kcvqg.errors import KcvqgError
+from kcvqg.facts_file import FactsFile
 from kcvqg.images import read_frame
-from kcvqg.knowledge import LENGTHS, FactWriter, GraphFacts, fact_prompts
-from kcvqg.prompts import CAPTION_TOPIC
-from kcvqg.records import Candidate, Knowledge, Picture, Question, Request, Scene
-from kcvqg.vision import Eye
-from kcvqg.wording import Brief, Decoder
+from kcvqg.prompts import CAPTION_TASK, PARSE_TASK, TRIPLET_TASK
+from kcvqg.records import Candidate, Fact, File, Knowledge, Picture, Question, Request, Scene
+from kcvqg.sources import Sources, fact_writer
+from kcvqg.triplets import Triplet, triplet_fact
+from kcvqg.variety import MAX_COUNT, different_questions
+from kcvqg.vision import Eye, Focus
+from kcvqg.wording import Decoder, Order
 
 STAGES = ("read", "see", "caption", "focus", "know", "choose", "ask")
 Timings = dict[str, float]
@@ -43,38 +47,53 @@ class QuestionGenerator:
         bundle: Bundle,
         engine: Engine,
         knowledge: Knowledge = "objects",
-        llm: bool | str | os.PathLike[str] = True,
+        llm: bool | File = True,
         threads: int | None = None,
+        facts: File | None = None,
+        allow_personal: bool = False,
     ) -> None:
         if knowledge not in get_args(Knowledge):
             raise KcvqgError(f"knowledge is one of {', '.join(get_args(Knowledge))}, not {knowledge!r}")
+        if not isinstance(facts, str | os.PathLike | None):
+            raise KcvqgError(f"facts is the path of a CSV file, not {facts!r}")
         self.device, self._engine = engine.device, engine
         self._size = bundle.manifest.image.size
 
         def start() -> None:
-            self._writer = _fact_writer(bundle, engine, knowledge, llm, threads)
-            self._captions = self._writer is not None and knowledge == "scene"
-            self._discriminator = Discriminator(bundle, engine) if self._writer else None
-            self._eye = Eye(bundle, engine)
-            self._decoder = Decoder(bundle, engine)
+            self._decoder = Decoder(bundle, engine, guarded=not allow_personal)
+            self._intake = self._decoder.intake
+            file = None if facts is None else FactsFile(facts, self._intake)
+            writer = fact_writer(bundle, engine, knowledge, llm, threads)
+            self._sources = Sources(file, writer, self._intake, guarded=not allow_personal)
+            self._captions = writer is not None and knowledge == "scene"
+            self._discriminator = (
+                Discriminator(bundle, engine) if (file or writer) and knowledge != "none" else None
+            )
+            self._eye = Eye(bundle, engine, list(file.objects.values()) if file else ())
 
         engine.submit(start).result()
 
     @classmethod
     def load(
         cls,
-        bundle: str | os.PathLike[str] | None = None,
+        bundle: File | None = None,
         *,
         device: str = "auto",
         knowledge: Knowledge = "objects",
-        llm: bool | str | os.PathLike[str] = True,
+        facts: File | None = None,
+        llm: bool | File = True,
         threads: int | None = None,
+        allow_personal: bool = False,
     ) -> Self:
-        """Open a bundle. `llm` is True for the bundle's own, False for none, or a GGUF file's path."""
+        """Open a bundle.
+
+        `facts` is the operator's CSV file. `llm` is True for the bundle's, False for none, or a GGUF file.
+        """
         if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 256):
             raise KcvqgError(f"threads is a whole number from 1 to 256, not {threads!r}")
         opened = Bundle.open(bundle)
-        return on_device(device, opened, threads, lambda engine: cls(opened, engine, knowledge, llm, threads))
+        settings = (knowledge, llm, threads, facts, allow_personal)
+        return on_device(device, opened, threads, lambda engine: cls(opened, engine, *settings))
 
     def see(self, image: Picture | Scene, *, bgr: bool = False) -> Scene:
         """Run the vision pass once, for any number of questions. `bgr` is for OpenCV's frames."""
@@ -87,42 +106,74 @@ class QuestionGenerator:
         """One question on `topic`. `type` is its first word and `answer` what it should lead to."""
         return self._submit([self._prepare(Request(image, topic, type, answer))]).result()[0]
 
+    def suggest(
+        self,
+        image: Picture | Scene,
+        topic: str,
+        count: int = 3,
+        *,
+        type: str | None = None,
+        answer: str | None = None,
+    ) -> list[Question]:
+        """`count` different questions, best first, or fewer if there are no more."""
+        if not isinstance(count, int) or not 1 <= count <= MAX_COUNT:
+            raise KcvqgError(f"count is a whole number from 1 to {MAX_COUNT}, not {count!r}")
+        job = self._prepare(Request(image, topic, type, answer))
+        return self._engine.submit(partial(self._suggest, job, count)).result()
+
     def ask_many(self, requests: Iterable[Request]) -> Iterator[Question]:
         """The same questions as `ask` gives, in order, reading a batch ahead, or two for a GPU.
 
         A bad request raises once the questions before it have been yielded.
         """
         running: deque[Future[list[Question]]] = deque()
-        failure = None
-        for jobs in self._batches(requests):
-            if isinstance(jobs, Exception):
-                failure = jobs
-            elif jobs:
+        pending, size = iter(requests), self._engine.rows("decoder")
+        failure, more = None, True
+        while more:
+            jobs = []
+            try:
+                for request in islice(pending, size):
+                    jobs.append(self._prepare(request, queued=True))
+            except Exception as error:
+                failure = error
+            more = len(jobs) == size
+            if jobs:
                 running.append(self._submit(jobs))
             # While a GPU works on one batch, this thread goes on to decode the next one's photos.
-            while running and (len(running) > 1 or running[0].done()):
+            while running and (len(running) > 1 or running[0].done() or not more):
                 yield from running.popleft().result()
-        for batch in running:
-            yield from batch.result()
         if failure:
             raise failure
 
-    def _batches(self, requests: Iterable[Request]) -> Iterator[list[_Job] | Exception]:
-        jobs: list[_Job] = []
-        try:
-            for request in requests:
-                jobs.append(self._prepare(request, queued=True))
-                if len(jobs) == self._engine.rows("decoder"):
-                    yield jobs
-                    jobs = []
-        except Exception as error:
-            yield error
-        yield jobs
+    def ask_for(self, image: Picture | Scene, triplet: Sequence[str]) -> Question:
+        """The question whose answer fills the mask in, say, ("[MASK]", "UsedFor", "store spices")."""
+        fact, timings = Fact(triplet_fact(self._intake.triplet(triplet))), Timings()
+        job = _Job(self._read(image, timings), Brief(TRIPLET_TASK), timings)
+
+        def ask() -> Question:
+            (scene,), focus = self._look([job])
+            order = Order(0, job.brief, scene.objects, fact)
+            with _timed("ask", [timings]):
+                (text,) = self._decoder.questions([order], focus)
+            return self._question(job, replace(order, fact=None), text, [(None, 1.0)], focus)
+
+        return self._engine.submit(ask).result()
+
+    def parse(self, image: Picture | Scene, question: str) -> Triplet:
+        """The knowledge that `question` asks for. The end that it leaves open is the model's guess."""
+        text = self._intake.question(question)
+        job = _Job(self._read(image, {}), Brief(PARSE_TASK), {})
+
+        def parse() -> Triplet:
+            (scene,), focus = self._look([job])
+            return self._decoder.triplet(scene.objects, text, focus)
+
+        return self._engine.submit(parse).result()
 
     def _prepare(self, request: Request, *, queued: bool = False) -> _Job:
         if not isinstance(request, Request):
             raise KcvqgError(f"ask_many takes Request objects, not {type(request).__name__}")
-        brief = self._decoder.brief(request.topic, request.type, request.answer)
+        brief = self._intake.brief(request.topic, request.type, request.answer)
         timings: Timings = {}
         return _Job(self._read(request.image, timings, queued=queued), brief, timings)
 
@@ -148,68 +199,58 @@ class QuestionGenerator:
             scenes = self._eye.see(frames)
         if self._captions and scenes:
             with _timed("caption", timings):
-                focus = self._eye.focus(scenes, [CAPTION_TOPIC] * len(scenes))
+                focus = self._eye.focus(scenes, [CAPTION_TASK] * len(scenes))
                 captions = self._decoder.captions([scene.objects for scene in scenes], focus)
             scenes = [replace(scene, caption=text) for scene, text in zip(scenes, captions, strict=True)]
         return [photo if isinstance(photo, Scene) else scenes.pop(0) for photo in photos]
 
-    def _ask(self, jobs: Sequence[_Job]) -> list[Question]:
-        briefs, timings = [job.brief for job in jobs], [job.timings for job in jobs]
+    def _look(self, jobs: Sequence[_Job]) -> tuple[list[Scene], Focus]:
+        timings = [job.timings for job in jobs]
         scenes = self._see([job.photo for job in jobs], timings)
         with _timed("focus", timings):
-            focus = self._eye.focus(scenes, [brief.topic for brief in briefs])
-        ranked = [[Candidate(None, 1.0)] for _ in jobs]
-        if self._writer and self._discriminator:
-            with _timed("know", timings):
-                ballots = self._know(self._writer, scenes, briefs)
-            with _timed("choose", timings):
-                ranked = self._discriminator(ballots, focus.summary)
-        chosen = [candidates[0].fact for candidates in ranked]
-        with _timed("ask", timings):
-            texts = self._decoder.questions(briefs, [scene.objects for scene in scenes], chosen, focus)
-        return [
-            Question(
-                text=text,
-                answer=job.brief.answer,
-                knowledge=candidates[0].fact,
-                candidates=candidates,
-                objects=list(scene.objects),
-                attention=attention.reshape(isqrt(attention.size), -1),
-                timings={stage: job.timings.get(stage, 0.0) for stage in STAGES},
-                device=self.device,
-            )
-            for job, scene, text, candidates, attention in zip(
-                jobs, scenes, texts, ranked, focus.attention, strict=True
-            )
-        ]
+            return scenes, self._eye.focus(scenes, [job.brief.topic for job in jobs])
 
-    def _know(self, writer: FactWriter, scenes: Sequence[Scene], briefs: Sequence[Brief]) -> list[Ballot]:
-        requests = list(zip(scenes, briefs, strict=True))
-        written = writer(
-            [fact_prompts(scene.objects, brief.topic, scene.caption) for scene, brief in requests]
+    def _choose(
+        self, jobs: Sequence[_Job], scenes: Sequence[Scene], focus: Focus, count: int
+    ) -> list[Ranking]:
+        if not self._discriminator:
+            return [[(None, 1.0)] for _ in jobs]
+        timings = [job.timings for job in jobs]
+        with _timed("know", timings):
+            ballots = self._sources.ballots(scenes, [job.brief for job in jobs], count)
+        with _timed("choose", timings):
+            return self._discriminator(ballots, focus.summary)
+
+    def _ask(self, jobs: Sequence[_Job]) -> list[Question]:
+        scenes, focus = self._look(jobs)
+        rankings = self._choose(jobs, scenes, focus, 1)
+        orders = [
+            Order(row, job.brief, scenes[row].objects, rankings[row][0][0]) for row, job in enumerate(jobs)
+        ]
+        with _timed("ask", [job.timings for job in jobs]):
+            texts = self._decoder.questions(orders, focus)
+        return [self._question(*each, focus) for each in zip(jobs, orders, texts, rankings, strict=True)]
+
+    def _suggest(self, job: _Job, count: int) -> list[Question]:
+        scenes, focus = self._look([job])
+        (ranking,) = self._choose([job], scenes, focus, count)
+        orders = [Order(0, job.brief, scenes[0].objects, fact) for fact, _ in ranking]
+        with _timed("ask", [job.timings]):
+            found = different_questions(orders, count, partial(self._decoder.questions, focus=focus))
+        return [self._question(job, order, text, ranking, focus) for order, text in found]
+
+    def _question(self, job: _Job, order: Order, text: str, ranking: Ranking, focus: Focus) -> Question:
+        attention = focus.attention[order.row]
+        return Question(
+            text=text,
+            answer=order.answer if order.fact and order.fact.reviewed else job.brief.answer,
+            knowledge=order.fact.text if order.fact else None,
+            candidates=[Candidate(fact.text if fact else None, score) for fact, score in ranking],
+            objects=list(order.objects),
+            attention=attention.reshape(isqrt(attention.size), -1),
+            timings={stage: job.timings.get(stage, 0.0) for stage in STAGES},
+            device=self.device,
         )
-        return [
-            Ballot([*filter(partial(self._decoder.fits, "fact"), facts), None], scene.objects, brief.answer)
-            for (scene, brief), facts in zip(requests, written, strict=True)
-        ]
-
-
-def _fact_writer(
-    bundle: Bundle,
-    engine: Engine,
-    knowledge: Knowledge,
-    llm: bool | str | os.PathLike[str],
-    threads: int | None,
-) -> FactWriter | None:
-    if not isinstance(llm, bool | str | os.PathLike):
-        raise KcvqgError(f"llm is True, False or the path of a GGUF file, not {llm!r}")
-    if knowledge == "none" or llm is False:
-        return None
-    if llm is True:
-        return GraphFacts(bundle, engine, LENGTHS[knowledge])
-    from kcvqg.gguf import GgufFacts
-
-    return GgufFacts(Path(llm), threads, on_gpu=engine.device != "cpu")
 
 
 @contextmanager

@@ -3,19 +3,23 @@
 import re
 from collections.abc import Sequence
 
+from kcvqg.words import find_phrase
+
 NO_KNOWLEDGE = "no knowledge"
-CAPTION_TOPIC = "caption"
+# The decoder's other tasks. A caller's topic is lower case, so it cannot be one of them.
+CAPTION_TASK, TRIPLET_TASK, PARSE_TASK = "Caption", "Triplet", "Parse"
 PROMPT_OBJECTS = 3  # how many of the photo's objects the decoder is told
 
-FACT_INSTRUCTION = "A short true fact that links each object to its topic.\n"
+FACT_INSTRUCTION = "True facts\n"
+AIM = "|"  # in the LLM's line, it stands before the closing words, which are what to ask for
 # The bundle's LLM is tuned to the format. Any other LLM learns it from these model-written examples.
 WORKED_FACTS = (
-    ("owl", "biology", "Owls have soft feathers that let them fly silently"),
-    ("ladder", "safety", "A ladder should stand on firm, level ground"),
-    ("bread", "chemistry", "Bread rises because yeast gives off carbon dioxide"),
-    ("bicycle", "history", "The first bicycles had no pedals"),
-    ("violin", "geography", "The most famous violins were made in Italy"),
-    ("window", "physics", "Windows let light through but trap heat inside"),
+    ("owl", "biology", None, None, "Owls fly silently thanks to | their soft feathers"),
+    ("ladder", "safety", "where", None, "A ladder should stand | on firm, level ground"),
+    ("bread", "chemistry", "why", None, "Bread rises | because yeast gives off gas"),
+    ("violin", "geography", None, "Italy", "The most famous violins were made in Italy"),
+    ("bicycle", "history", "how", None, "The first bicycles were moved | by pushing with the feet"),
+    ("window", "physics", None, None, "Windows let light through but trap | heat"),
 )
 
 
@@ -33,14 +37,15 @@ def tag_prompt(name: str) -> str:
     return f"a photo of {'an' if name[0] in 'aeiou' else 'a'} {name}"
 
 
-def fact_prompt(name: str, topic: str, context: str = "") -> str:
-    """Follows FACT_INSTRUCTION. The LLM goes on with `fact_line`."""
-    return f"{context}{name} + {topic}:"
+def fact_prompt(name: str, topic: str, type: str | None = None, answer: str | None = None) -> str:
+    """Follows FACT_INSTRUCTION. The LLM goes on with a `fact_line` that suits the type and has the answer."""
+    return f"{name} + {topic}" + (f", {type.lower()}" if type else "") + (f" = {answer}:" if answer else ":")
 
 
-def fact_line(fact: str) -> str:
+def fact_line(fact: str, aim: str | None = None) -> str:
     """The line break ends a fact: a period may stand inside one, and a closing one would cost a step."""
-    return f" {sentence(fact, '')}\n"
+    fact = sentence(fact, "")
+    return f" {fact[: -len(aim)]}{AIM} {fact[-len(aim) :]}\n" if aim else f" {fact}\n"
 
 
 def scene_context(caption: str, objects: Sequence[str]) -> str:
@@ -48,14 +53,22 @@ def scene_context(caption: str, objects: Sequence[str]) -> str:
 
 
 def worked_instruction() -> str:
-    lines = (fact_prompt(name, topic) + fact_line(fact) for name, topic, fact in WORKED_FACTS)
-    return FACT_INSTRUCTION + "".join(lines)
+    lines = (
+        fact_prompt(name, topic, type, answer) + fact_line(fact)
+        for name, topic, type, answer, fact in WORKED_FACTS
+    )
+    return "A short true fact that links each object to its topic.\n" + "".join(lines)
 
 
 def decoder_prompt(
     objects: Sequence[str], topic: str, fact: str | None = None, answer: str | None = None
 ) -> str:
-    """The decoder goes on with a space and the question. No field can hold a line break."""
+    """The decoder goes on with a space and the question. No field can hold a line break.
+
+    The answer is cut out of the fact, so that the decoder sees what to ask for and cannot copy it.
+    """
+    if fact and answer and (gap := find_phrase(answer, fact)):
+        fact = f"{fact[: gap.start()]}_{fact[gap.end() :]}"
     fields = {
         "Photo": ", ".join(objects[:PROMPT_OBJECTS]),
         "Fact": fact and fact.removesuffix("."),

@@ -10,7 +10,8 @@ from PIL import Image
 from kcvqg.engine import Tensor
 
 Knowledge = Literal["objects", "scene", "none"]
-Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+File = str | os.PathLike[str]
+Picture = File | bytes | Image.Image | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,13 @@ class Request:
     topic: str
     type: str | None = None
     answer: str | None = None
+
+
+@dataclass(frozen=True)
+class Fact:
+    text: str
+    aim: str | None = None  # what a question about it should ask for
+    reviewed: bool = False  # it is from the operator's file, so its aim is a known answer
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ from kcvqg.bundle import TAGS, Bundle
 from kcvqg.engine import Engine, Frame, Tensor, batches
 from kcvqg.memo import Memo
 from kcvqg.phrases import PhraseEncoder
+from kcvqg.prompts import tag_prompt
 from kcvqg.records import Scene
 from kcvqg.tags import Tagger
+from kcvqg.words import name_key
 
 CACHED_TOPICS = 1024
 
@@ -26,11 +28,17 @@ class Focus:
 
 
 class Eye:
-    def __init__(self, bundle: Bundle, engine: Engine) -> None:
+    def __init__(self, bundle: Bundle, engine: Engine, expected: Sequence[str] = ()) -> None:
+        """`expected` objects join the tag vocabulary."""
         self._engine = engine
         self._tower, self._memory, self._focus = map(engine.bind, ("vision", "memory", "focus"))
         self._tagger = Tagger.load(bundle.path / TAGS)
-        self._topics = Memo(PhraseEncoder(bundle, engine), CACHED_TOPICS)
+        self._topics = Memo(encode := PhraseEncoder(bundle, engine), CACHED_TOPICS)
+        if expected:
+            known = {name_key(name): name for name in self._tagger.names}
+            new = [name for name in expected if name_key(name) not in known]
+            vectors = [engine.get(vector) for vector in encode(list(map(tag_prompt, new)))]
+            self._tagger = self._tagger.joined(new, vectors, [known.get(name_key(n), n) for n in expected])
 
     def see(self, frames: Sequence[Frame]) -> list[Scene]:
         scenes = []

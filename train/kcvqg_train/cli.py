@@ -9,7 +9,7 @@ from kcvqg.cli import command_line
 from kcvqg.errors import KcvqgError, exit_on_error
 from kcvqg_export import SHIPPED_WEIGHTS
 from kcvqg_export.cli import needs_extra
-from kcvqg_train.data import Label, Row, read_records, written_examples
+from kcvqg_train.data import Label, Row, TextRow, read_records, written_examples
 
 app = command_line()
 
@@ -22,6 +22,7 @@ def train(
     out: Annotated[Path, typer.Option(help="The weights file to write, for kcvqg-export --weights.")],
     val: Annotated[Path | None, typer.Option(help="Rows to report the loss on.")] = None,
     labels: Annotated[Path | None, typer.Option(help="JSON Lines: image, captions, objects.")] = None,
+    text_only: Annotated[Path | None, typer.Option(help="Rows with `objects` in place of an image.")] = None,
     init: Annotated[Path | None, typer.Option(help="Weights to go on from. Default: the package's.")] = None,
     scratch: Annotated[
         Literal["siglip", "clip"] | None, typer.Option(help="Train all anew, on this vision model.")
@@ -40,6 +41,7 @@ def train(
         rows = read_records(data, Row)
         validation = read_records(val, Row) if val else []
         captions = read_records(labels, Label) if labels else []
+        unseen = read_records(text_only, TextRow) if text_only else []
         with needs_extra("train"):
             from kcvqg_export.recipe import VISION, Recipe, pinned
             from kcvqg_export.writer import vocabulary
@@ -48,7 +50,7 @@ def train(
 
         out.parent.mkdir(parents=True, exist_ok=True)
         start = Recipe(vision=pinned(VISION[scratch])) if scratch else (init or SHIPPED_WEIGHTS).resolve()
-        material = run.Data(rows, validation, captions, written_examples(), vocabulary())
+        material = run.Data(rows, validation, captions, written_examples(), vocabulary(), unseen)
         run.train(
             material, start, out, Work(work or out.with_name(f"{out.name}.work")), epochs=epochs, seed=seed
         )

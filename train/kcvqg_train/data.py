@@ -1,52 +1,50 @@
 """Reading training data: the user's JSON Lines files and the package's model-written examples."""
 
 import csv
-import re
+import gzip
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from kcvqg.errors import KcvqgError, first_problem
 from kcvqg.prompts import plain_topic, sentence
+from kcvqg.triplets import MASK, Triplet, relation_named
 
 GENERAL_TOPIC = "general"  # for rows that have none
 EXAMPLES = Path(__file__).parent / "examples"
-
-_PERSON = re.compile(
-    r"\b(m[ae]n|wom[ae]n|boy|girl|person|people|guy|lad(y|ie)|child(ren)?|kid|bab(y|ie)|he|she|his|her|player"
-    r"|skier|surfer|rider|skater|batter|someone|anyone|everyone)s?\b"
-)
-_TRAIT = re.compile(
-    r"\b(skin|hair\w*|bald\w*|beard\w*|eyes? colou?r|colou?r .*eyes|fat|thin|skinny|slim|overweight|obese"
-    r"|weigh\w*|how (old|tall)|age|body|breasts?|attractive|pretty|ugly|handsome|muscular|sick|ill|disabled"
-    r"|handicapped|(what|which|same) race|race (is|of|are)|asian|african|country .* from)\b"
-    r"|^(is|are) .*\b(black|white|healthy|in shape|teeth|(young|old|male|female)( \w+)?)\W*$"
-)
-_ALWAYS = re.compile(
-    r"\b(gender\w*|sex\w*|ethnic\w*|nationalit\w*|racial|caucasian|religio\w*|pregnant|gay|male or|female or"
-    r"|(man|men|boys?|girls?|woman|women) or (an? )?(man|men|boys?|girls?|woman|women)"
-    r"|(is|are) (this|that|it|the \w+|these|they)( all)? (an? )?(male|female|man|woman|boy|girl)s?\W*$)"
-)
 
 Texts = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())
 ]
 
 
+def _known_relation(triplet: Triplet) -> Triplet:
+    try:
+        return triplet._replace(relation=relation_named(triplet.relation))
+    except KcvqgError as error:
+        raise ValueError(error) from error
+
+
 class Record(BaseModel, frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True):
-    image: Path
+    objects: Texts = ()
 
 
-class Row(Record, frozen=True):
-    """A question about a photo."""
+class TextRow(Record, frozen=True):
+    """A question about a photo that is not at hand."""
 
     question: str = Field(pattern=r"\w", max_length=400)
     answer: str | None = Field(None, max_length=200)
     topic: str | None = Field(None, max_length=200)
     subject: str | None = Field(None, max_length=200)
     facts: Texts = ()
+    triplet: Annotated[Triplet, AfterValidator(_known_relation)] | None = None
+    masked: Literal["head", "tail"] | None = None  # the end of the triplet that answers the question
+
+    @property
+    def masked_triplet(self) -> Triplet | None:
+        return self.triplet._replace(**{self.masked: MASK}) if self.triplet and self.masked else None
 
     @property
     def plain_topic(self) -> str:
@@ -58,8 +56,12 @@ class Row(Record, frozen=True):
         return [sentence(fact, ".") for fact in self.facts if fact]
 
 
+class Row(TextRow, frozen=True):
+    image: Path
+
+
 class Label(Record, frozen=True):
-    objects: Texts = ()
+    image: Path
     captions: Texts = ()
 
 
@@ -70,6 +72,7 @@ class Example:
     fact: str
     question: str
     answer: str
+    exhibit: bool = False  # a label's fact, perhaps of an invented exhibit, which the LLM must not learn
 
 
 R = TypeVar("R", bound=Record)
@@ -78,10 +81,13 @@ R = TypeVar("R", bound=Record)
 def read_records(path: Path, kind: type[R]) -> list[R]:
     """Each `image` is taken relative to the file's folder."""
     try:
-        lines = path.read_text("utf-8-sig").split("\n")
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            lines = list(file)
     except UnicodeDecodeError as error:
         raise KcvqgError(f"{path} is not UTF-8 text ({error.reason}): save it as UTF-8") from error
-    records = []
+    except (EOFError, gzip.BadGzipFile) as error:
+        raise KcvqgError(f"{path} is not a whole gzip file ({error})") from error
+    folder, records = path.parent.resolve(), []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -89,26 +95,20 @@ def read_records(path: Path, kind: type[R]) -> list[R]:
             record = kind.model_validate_json(line)
         except ValidationError as error:
             raise KcvqgError(f"{path}, line {number}: {first_problem(error)}") from error
-        image = path.parent.resolve() / record.image
-        if not image.is_file():
-            raise KcvqgError(f"{path}, line {number}: there is no photo at {image}")
-        records.append(record.model_copy(update={"image": image}))
+        if named := getattr(record, "image", None):
+            if not (image := folder / named).is_file():
+                raise KcvqgError(f"{path}, line {number}: there is no photo at {image}")
+            record = record.model_copy(update={"image": image})
+        records.append(record)
     if not records:
         raise KcvqgError(f"{path} has no rows: give one JSON object on each line")
     return records
-
-
-def is_personal(question: str) -> bool:
-    """Whether it asks about a person's body, gender, origin, religion or health."""
-    text = question.lower()
-    return bool(_ALWAYS.search(text) or (_PERSON.search(text) and _TRAIT.search(text)))
 
 
 def written_examples() -> list[Example]:
     examples = []
     for path in sorted(EXAMPLES.glob("*.tsv")):
         with path.open(encoding="utf-8", newline="") as file:
-            examples += [
-                Example(**row) for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-            ]
+            rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+            examples += [Example(**row, exhibit=path.name.startswith("exhibits")) for row in rows]
     return examples

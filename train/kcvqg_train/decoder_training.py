@@ -26,8 +26,10 @@ class Student:
         self.model, self._photos, self._phrases = model, photos, phrases
         self._tokenizer = Tokenizer(model.tokenizers["decoder"])
 
-    def fit_statistics(self, lessons: Sequence[Lesson]) -> None:
+    def fit_patch_statistics(self) -> None:
         self.model.memory.standardize.fit(torch.stack(self._photos.patches[:STATISTICS_PHOTOS]))
+
+    def fit_topic_statistics(self, lessons: Sequence[Lesson]) -> None:
         topics = sorted({lesson.topic for lesson in lessons})
         self.model.focus.standardize.fit(torch.stack([self._phrases[topic] for topic in topics]))
 
@@ -54,6 +56,7 @@ class Student:
 
 
 def train_decoder(
+    label: str,
     student: Student,
     epochs: Sequence[Sequence[Lesson]],
     held_out: Mapping[str, Sequence[Lesson]],
@@ -80,7 +83,7 @@ def train_decoder(
     cast_frozen(student.model.decoder)
     checkpoint = work.path("decoder", inputs, batches, rate, seed)
     fit(
-        "Training the decoder",
+        label,
         parameters,
         batches,
         student.loss,

@@ -17,8 +17,7 @@ from kcvqg.images import normalize, read_picture
 from kcvqg.knowledge import LENGTHS, GraphFacts
 from kcvqg.ort_engine import OrtEngine
 from kcvqg.phrases import PhraseEncoder
-from kcvqg.prompts import tag_prompt
-from kcvqg.tags import Tagger
+from kcvqg.records import Fact
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.progress import progress
 from kcvqg_export.staging import staged
@@ -38,13 +37,13 @@ def partial_bundle(folder: Path, model: Callable[[], Kcvqg], graphs: Sequence[st
 
 
 def in_chunks(
-    work: Work, source: Path, label: str, items: Sequence[K], compute: Callable[[Sequence[K]], list[V]]
+    work: Work, source: str, label: str, items: Sequence[K], compute: Callable[[Sequence[K]], list[V]]
 ) -> list[V]:
-    """A result for each item, saved as it goes. `source` is the stage whose model `compute` runs."""
+    """A result for each item, saved as it goes. `source` names the model that `compute` runs."""
     results: list[V] = []
     for batch in progress(list(batches(len(items), CHUNK)), label):
         chunk = items[batch]
-        results += work.cached(partial(compute, chunk), label.split()[-1], source.name, chunk)
+        results += work.cached(partial(compute, chunk), label.split()[-1], source, chunk)
     return results
 
 
@@ -53,27 +52,22 @@ class Photos:
     index: dict[Path, int]
     patches: list[Tensor]  # fp16 [patches, width] each, mapped from disk
     embeddings: Tensor  # [photos, width]
-    objects: list[tuple[str, ...]]
 
 
-def see_photos(work: Work, bundle: Bundle, paths: Iterable[Path], names: Sequence[str]) -> Photos:
+def see_photos(work: Work, bundle: Bundle, paths: Iterable[Path]) -> Photos:
     tower, form = OrtEngine(bundle).bind("vision"), bundle.manifest.image
 
-    def see(stamps: Sequence[tuple[str, int, int]]) -> list[tuple[Tensor, Tensor]]:
-        seen = (tower(pixels=normalize([read_picture(path, form.size)], form)) for path, _, _ in stamps)
+    def see(stamps: Sequence[tuple[str, str]]) -> list[tuple[Tensor, Tensor]]:
+        seen = (tower(pixels=normalize([read_picture(path, form.size)], form)) for path, _ in stamps)
         return [
             (torch.tensor(each["patches"][0]).half(), torch.tensor(each["embedding"][0])) for each in seen
         ]
 
     index = {path: number for number, path in enumerate(dict.fromkeys(paths))}
     patches, embeddings = zip(
-        *in_chunks(work, bundle.path, "Seeing photos", list(map(file_stamp, index)), see), strict=True
+        *in_chunks(work, bundle.path.name, "Seeing photos", list(map(file_stamp, index)), see), strict=True
     )
-    vectors = phrase_vectors(work, bundle, map(tag_prompt, names))
-    tagger = Tagger(names, np.stack([vectors[tag_prompt(name)] for name in names]))
-    return Photos(
-        index, list(patches), torch.stack(embeddings), [tagger(each.numpy()) for each in embeddings]
-    )
+    return Photos(index, list(patches), torch.stack(embeddings))
 
 
 def _vectors(
@@ -85,7 +79,7 @@ def _vectors(
 ) -> dict[str, Tensor]:
     different = sorted(set(texts))
     vectors = in_chunks(
-        work, bundle.path, label, different, lambda chunk: list(map(torch.tensor, encode(chunk)))
+        work, bundle.path.name, label, different, lambda chunk: list(map(torch.tensor, encode(chunk)))
     )
     return dict(zip(different, vectors, strict=True))
 
@@ -98,11 +92,15 @@ def fact_vectors(work: Work, bundle: Bundle, facts: Iterable[str]) -> dict[str, 
     return _vectors(work, bundle, "Encoding candidates", facts, FactEncoder(bundle, OrtEngine(bundle)))
 
 
-def llm_facts(work: Work, bundle: Bundle, prompts: Iterable[str]) -> dict[str, list[str]]:
+def llm_facts(work: Work, bundle: Bundle, prompts: Iterable[str]) -> dict[str, list[Fact]]:
     """For each prompt, its fact, or nothing where the LLM did not finish one."""
     writer = GraphFacts(bundle, OrtEngine(bundle), LENGTHS["objects"])
     different = sorted(set(prompts))
-    facts = in_chunks(
-        work, bundle.path, "Writing facts", different, lambda chunk: writer([(each,) for each in chunk])
+
+    def write(chunk: Sequence[str]) -> list[list[tuple[str, str | None]]]:
+        return [[(fact.text, fact.aim) for fact in facts] for facts in writer([(each,) for each in chunk])]
+
+    written = in_chunks(
+        work, bundle.manifest.files["llm.onnx.data"].sha256, "Writing facts", different, write
     )
-    return dict(zip(different, facts, strict=True))
+    return {prompt: [Fact(*each) for each in facts] for prompt, facts in zip(different, written, strict=True)}

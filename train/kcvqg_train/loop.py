@@ -1,15 +1,19 @@
 """The one training loop: seeded by step, so a resumed run ends with the same weights."""
 
+import ctypes
+import platform
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kcvqg.engine import batches as slices
 from kcvqg_export.layers import Dense
 from kcvqg_export.progress import console, progress
 from kcvqg_train.work import load, save
@@ -22,9 +26,20 @@ SORTED_BATCHES = 32
 HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
 
 
-def mixed_precision() -> AbstractContextManager[object]:
+@contextmanager
+def mixed_precision() -> Iterator[None]:
     """bf16 is four times as fast as fp32 on a CPU that has it, and far slower on one that has not."""
-    return torch.autocast("cpu", torch.bfloat16, enabled=HAS_BF16)
+    # On texts this short, fused attention's backward pass takes several times as long as plain products.
+    with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BF16), sdpa_kernel(SDPBackend.MATH):
+        yield
+
+
+def keep_freed_memory() -> None:
+    """glibc would return each large tensor to the system, and a quarter of a step would go to page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def cast_frozen(module: nn.Module) -> None:
@@ -39,10 +54,8 @@ def batches_by_length(
 ) -> list[list[T]]:
     """Shuffled batches of similar lengths, which waste little on padding."""
     shuffled = random.sample(items, len(items))
-    batches = []
-    for first in range(0, len(shuffled), size * SORTED_BATCHES):
-        group = sorted(shuffled[first : first + size * SORTED_BATCHES], key=length)
-        batches += [group[start : start + size] for start in range(0, len(group), size)]
+    groups = (sorted(shuffled[part], key=length) for part in slices(len(items), size * SORTED_BATCHES))
+    batches = [group[part] for group in groups for part in slices(len(group), size)]
     random.shuffle(batches)
     return batches
 
@@ -60,6 +73,7 @@ def fit(
     validate: Callable[[], str] | None = None,
 ) -> None:
     """AdamW with a linear warm-up and decay. A finished checkpoint only restores the parameters."""
+    keep_freed_memory()
     optimizer = torch.optim.AdamW(parameters, rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)
     done = 0
     if checkpoint.exists():

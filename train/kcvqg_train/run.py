@@ -1,31 +1,39 @@
 """A whole training run, stage by stage. Each stage resumes from the work folder."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from kcvqg.bundle import Bundle
 from kcvqg.errors import KcvqgError
-from kcvqg.prompts import CAPTION_TOPIC, NO_KNOWLEDGE, tag_prompt
-from kcvqg_export.model import Kcvqg, read_recipe
+from kcvqg.personal import find_personal
+from kcvqg.prompts import CAPTION_TASK, NO_KNOWLEDGE, PARSE_TASK, TRIPLET_TASK, tag_prompt
+from kcvqg.tags import Tagger
+from kcvqg_export.model import Kcvqg
 from kcvqg_export.progress import console
 from kcvqg_export.recipe import Recipe
-from kcvqg_train import frozen
+from kcvqg_train import frozen, lessons
 from kcvqg_train.attention_training import train_attention
-from kcvqg_train.data import GENERAL_TOPIC, Example, Label, Row, is_personal
+from kcvqg_train.choices import example_choices, row_choices
+from kcvqg_train.course import EPOCH, GROUNDWORK, Course, shown_names
+from kcvqg_train.data import GENERAL_TOPIC, Example, Label, Row, TextRow
 from kcvqg_train.decoder_training import Student, train_decoder
-from kcvqg_train.discriminator_training import Choice, choice, positives, train_discriminator
-from kcvqg_train.lessons import Course, Lesson, Pairing, caption_lessons, row_lessons
+from kcvqg_train.discriminator_training import positives, train_discriminator
+from kcvqg_train.lessons import Lesson
 from kcvqg_train.llm_tuning import tune_llm
+from kcvqg_train.tagging import NameFinder, Pairing, count_mentions
 from kcvqg_train.work import Work, file_stamp
 
-JUDGED_ROWS = 3000  # rows whose six candidates the decoder scores
-JUDGED_EXAMPLES = 2500
-HELD_OUT_EXAMPLES = 0.02
+HELD_OUT_EXAMPLES = 0.015
+ATTENTION_LESSONS = 50_000
 
 
 @dataclass(frozen=True)
@@ -35,91 +43,133 @@ class Data:
     labels: Sequence[Label]
     examples: Sequence[Example]
     names: Sequence[str]  # the tag vocabulary
+    text_only: Sequence[TextRow] = ()
+
+
+class Run:
+    """The model, and the data as the frozen models see it."""
+
+    def __init__(self, data: Data, start: Path | Recipe, work: Work, seed: int) -> None:
+        rows = [row for row in data.rows if not find_personal(row.question)]
+        if not rows:
+            raise KcvqgError(
+                "every row asks about a person's body, race, religion, gender or health: add others"
+            )
+        console.print(
+            f"{len(rows)} rows; left out {len(data.rows) - len(rows)} that ask about personal traits"
+        )
+        self.data, self.work, self.seed = data, work, seed
+        self._llm: object = start if isinstance(start, Recipe) else file_stamp(start)  # names its adapter
+        torch.manual_seed(seed)
+        self.model = Kcvqg(start) if isinstance(start, Recipe) else Kcvqg.load(start)
+        recipe = self.model.recipe
+        folder = work.path("encoders", recipe.vision, recipe.fact_encoder)
+        self.encoders = frozen.partial_bundle(
+            folder, partial(Kcvqg, recipe), ("vision", "text", "fact_encoder")
+        )
+        images = [
+            *(row.image for row in (*data.rows, *data.validation)),
+            *(each.image for each in data.labels),
+        ]
+        photos = frozen.see_photos(work, self.encoders, images)
+        # Names all that the decoder's next stage starts from.
+        self.origin: object = (self._llm, list(map(file_stamp, photos.index)))
+
+        vectors = self._name_vectors(data.names)
+        tagger = partial(Tagger, data.names, np.stack([vectors[name] for name in data.names]))
+        if isinstance(start, Recipe):
+            said: dict[int, list[str]] = defaultdict(list)
+            for row in rows:
+                said[photos.index[row.image]] += [row.question, row.answer or ""]
+            for label in data.labels:
+                said[photos.index[label.image]] += [*label.objects, *label.captions]
+            self.model.mentions = count_mentions(tagger(), photos.embeddings, said)
+        tags = list(map(tagger(self.model.mentions), photos.embeddings.numpy()))
+
+        find = NameFinder(data.names)
+        shown = {row: shown_names(row, find) for row in data.text_only if not find_personal(row.question)}
+        further = {*(name for names in shown.values() for name in names), *(e.object for e in data.examples)}
+        vectors |= self._name_vectors(further - vectors.keys())
+        pairing = Pairing(photos.embeddings, tags, sorted({photos.index[row.image] for row in rows}), vectors)
+        text_only = {row: names for row, names in shown.items() if names}
+        self.course = Course(rows, text_only, data.labels, photos.index, pairing)
+
+        topics = {CAPTION_TASK, TRIPLET_TASK, PARSE_TASK, *(example.topic for example in data.examples)}
+        topics |= {row.plain_topic for row in (*rows, *data.validation, *text_only)}
+        self.student = Student(self.model, photos, frozen.phrase_vectors(work, self.encoders, topics))
+
+    def _name_vectors(self, names: Iterable[str]) -> dict[str, Tensor]:
+        prompts = {name: tag_prompt(name) for name in names}
+        vectors = frozen.phrase_vectors(self.work, self.encoders, prompts.values())
+        return {name: vectors[prompt] for name, prompt in prompts.items()}
+
+    def teach(
+        self, label: str, passes: Sequence[Sequence[Lesson]], rate: float, held: Sequence[Example] = ()
+    ) -> None:
+        """Train the decoder, and report its loss on the validation rows and the `held` examples."""
+        random, rows = Random(0), self.data.validation
+        titled = [row for row in rows if row.plain_topic != GENERAL_TOPIC] or rows
+        triplets = [row for row in rows if row.masked_triplet]
+        held_out = {
+            "validation": [self.course.lesson(row, random) for row in titled],
+            "triplets": [self.course.lesson(row, random, lessons.triplet_lesson) for row in triplets],
+            "parses": [self.course.lesson(row, random, lessons.parse_lesson) for row in triplets],
+            "written examples": [replace(self.course.example(each, random), fact=each.fact) for each in held],
+        }
+        self.origin = train_decoder(
+            label, self.student, passes, held_out, self.work, rate=rate, seed=self.seed, inputs=self.origin
+        ).name
+
+    def lay_groundwork(self) -> None:
+        self.student.fit_patch_statistics()
+        self.teach("Laying the groundwork", [self.course.one_pass(GROUNDWORK, (), Random(self.seed))], 1e-3)
+
+    def tune_llm(self) -> None:
+        self._llm = tune_llm(self.model, self.data.examples, self.data.labels, self.work, self.seed).name
+
+    def fresh_copy(self) -> Kcvqg:
+        """For an export, which uses a model up and needs its frozen layers in fp32."""
+        self.model.save(path := self.work.folder / "unfinished.safetensors")
+        return Kcvqg.load(path)
+
+    def llm_bundle(self) -> Bundle:
+        return frozen.partial_bundle(self.work.path("llm", self._llm), self.fresh_copy, ("llm",))
+
+    def teach_attention(self, lessons: Sequence[Lesson], *, use_topic: bool = True) -> None:
+        """Without `use_topic`, every topic gets the same vector."""
+        self.student.fit_topic_statistics(lessons)
+        if not use_topic:
+            self.model.focus.standardize.deviation.fill_(torch.inf)
+        train_attention(self.student, lessons, self.work, self.seed, self.origin)
+
+    def teach_discriminator(
+        self, examples: Sequence[Example], llm: Bundle, *, fresh: bool, share: float = 1
+    ) -> None:
+        """On `share` of its usual lessons."""
+        random, write = Random(self.seed), partial(frozen.llm_facts, self.work, llm)
+        choices = row_choices(self.course, write, share, random)
+        choices += example_choices(self.course, examples, share, random)
+        label = partial(positives, self.student)
+        labels = frozen.in_chunks(self.work, repr(self.origin), "Labelling choices", choices, label)
+        texts = (fact.text if fact else NO_KNOWLEDGE for each in choices for fact in each.facts)
+        vectors = frozen.fact_vectors(self.work, self.encoders, texts)
+        checkpoint = self.work.path("discriminator", self.origin, choices)
+        train_discriminator(
+            self.student, choices, labels, vectors, fresh=fresh, seed=self.seed, checkpoint=checkpoint
+        )
 
 
 def train(data: Data, start: Path | Recipe, out: Path, work: Work, *, epochs: int, seed: int) -> None:
     """Go on from the weights at `start`, keeping their LLM and attention, or train all from a recipe."""
-    rows = [row for row in data.rows if not is_personal(row.question)]
-    if not rows:
-        raise KcvqgError(
-            "every row asks about a person's body, gender, origin, religion or health: add others"
-        )
-    console.print(f"{len(rows)} rows; left out {len(data.rows) - len(rows)} that ask about personal traits")
-    fresh = isinstance(start, Recipe)
-    recipe = start if isinstance(start, Recipe) else read_recipe(start)
-
-    graphs = ("vision", "text", "fact_encoder")
-    encoders = frozen.partial_bundle(work.path("encoders", recipe), partial(Kcvqg, recipe), graphs)
-    images = [record.image for record in (*data.rows, *data.validation, *data.labels)]
-    photos = frozen.see_photos(work, encoders, images, data.names)
-    if isinstance(start, Recipe):
-        torch.manual_seed(seed)
-        start = tune_llm(Kcvqg(recipe), data.examples, data.labels, work, seed)
-    llm = frozen.partial_bundle(work.path("llm", file_stamp(start)), partial(Kcvqg.load, start), ("llm",))
-
-    lessons, validation = row_lessons(rows, photos), row_lessons(data.validation, photos)
-    topics = {
-        CAPTION_TOPIC,
-        GENERAL_TOPIC,
-        *(each.topic for each in lessons + validation),
-        *(e.topic for e in data.examples),
-    }
-    phrases = frozen.phrase_vectors(
-        work, encoders, topics | {tag_prompt(each.object) for each in data.examples}
-    )
-    pairing = Pairing(photos, sorted({lesson.photo for lesson in lessons}), phrases)
-    random = Random(seed)
+    run, random, fresh = Run(data, start, work, seed), Random(seed), isinstance(start, Recipe)
+    if fresh:
+        run.lay_groundwork()
+        run.tune_llm()
     examples = random.sample(data.examples, len(data.examples))
     held = round(HELD_OUT_EXAMPLES * len(examples))
-    course = Course(lessons, caption_lessons(data.labels, photos), examples[held:], pairing)
-    judged = _judged_lessons(course, random)
-    facts = frozen.llm_facts(
-        work, llm, (prompt for each in (*lessons, *judged) for prompt in each.fact_prompts)
-    )
-
-    student = Student(Kcvqg.load(start), photos, phrases)
-    plan = [course.epoch(facts, random) for _ in range(epochs)]
-    inputs = (file_stamp(start), list(map(file_stamp, photos.index)))
+    passes = [run.course.one_pass(EPOCH, examples[held:], random) for _ in range(epochs)]
     if fresh:
-        student.fit_statistics(plan[0])
-        train_attention(student, [lesson for epoch in plan for lesson in epoch], work, seed, inputs)
-    held_out = {
-        "validation": [each for each in validation if each.topic != GENERAL_TOPIC] or validation,
-        "written examples": [
-            replace(pairing(each, random), fact=each.fact, answer=None) for each in examples[:held]
-        ],
-    }
-    decoder = train_decoder(
-        student, plan, held_out, work, rate=1e-3 if fresh else 3e-4, seed=seed, inputs=inputs
-    )
-    last = [course.fact_pass(facts, Random(seed))]
-    decoder = train_decoder(student, last, held_out, work, rate=4e-4, seed=seed, inputs=decoder.name)
-
-    choices = _choices(judged, facts, random)
-    labels = frozen.in_chunks(work, decoder, "Labelling choices", choices, partial(positives, student))
-    vectors = frozen.fact_vectors(
-        work, encoders, (fact or NO_KNOWLEDGE for each in choices for fact in each.facts)
-    )
-    checkpoint = work.path("discriminator", decoder.name, choices)
-    train_discriminator(student, choices, labels, vectors, fresh=fresh, seed=seed, checkpoint=checkpoint)
-    student.model.save(out)
-
-
-def _judged_lessons(course: Course, random: Random) -> list[Lesson]:
-    """The discriminator's lessons: all rows with a true fact, and a share of the rest."""
-    plain = [row for row in course.rows if not row.true_facts]
-    plain = [row for row in plain if row.topic != GENERAL_TOPIC] or plain
-    shown = [example for example in course.examples if course.pairing.shows(example.object)]
-    return [
-        *(row for row in course.rows if row.true_facts),
-        *random.sample(plain, min(len(plain), JUDGED_ROWS)),
-        *(course.pairing(example, random) for example in shown[: min(JUDGED_EXAMPLES, len(course.rows))]),
-    ]
-
-
-def _choices(lessons: Sequence[Lesson], facts: Mapping[str, Sequence[str]], random: Random) -> list[Choice]:
-    alike: dict[str, list[str]] = defaultdict(list)  # people's facts, by their photo's main object
-    for lesson in lessons:
-        if not lesson.about:
-            alike[lesson.objects[0]] += lesson.true_facts
-    return [choice(lesson, facts, alike[lesson.objects[0]], random) for lesson in lessons]
+        run.teach_attention(list(chain(*passes))[:ATTENTION_LESSONS])
+    run.teach("Training the decoder", passes, 1e-3 if fresh else 3e-4, examples[:held])
+    run.teach_discriminator(examples[held:], run.llm_bundle(), fresh=fresh)
+    run.model.save(out)

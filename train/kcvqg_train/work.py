@@ -37,6 +37,7 @@ class Work:
         return load(path)
 
 
-def file_stamp(path: Path) -> tuple[str, int, int]:
-    status = path.stat()
-    return str(path), status.st_size, status.st_mtime_ns
+def file_stamp(path: Path) -> tuple[str, str]:
+    """By content, so that copying the data again costs no result."""
+    with path.open("rb") as file:
+        return str(path), hashlib.file_digest(file, "sha256").hexdigest()
