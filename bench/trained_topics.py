@@ -33,7 +33,8 @@ def topic_scores(
         variants[str(engine.pick)] = ask_rows(engine.pick, generator, rows)
     engine.pick = "discriminator"
     wrong = dict(zip(photos, photos[1:] + photos[:1], strict=True))
-    variants["wrong photo"] = ask_rows("wrong photo", generator, rows, wrong)
+    blind = QuestionGenerator(bundle, engine, "none")
+    variants["no knowledge, wrong photo"] = ask_rows("wrong photo", blind, rows, wrong)
     if cache:
         variants["PyTorch fp32"] = ask_rows("PyTorch", QuestionGenerator(bundle, eager_engine(bundle)), rows)
         embeddings = embed_photos(
