@@ -35,7 +35,7 @@ gpu-check:
 	for name in $(SMALL_PACKAGES); do $(GPU_PYTHON) -c "import $$name" 2>/dev/null \
 	  || $(PYTHON) -m pip install --quiet --no-index --find-links $(WHEELS) --target build/site $$name || exit; done
 	$(GPU_PYTHON) -c "from kcvqg.gpu.cuda import Gpu; print(Gpu().name)"
-	$(GPU_PYTHON) -m pytest -m gpu tests/test_kernels.py tests/test_gpu.py
+	$(GPU_PYTHON) -m pytest -m gpu tests/test_kernels.py tests/test_fused.py tests/test_gpu.py
 	$(GPU_PYTHON) -m bench.speed --device gpu --random-weights
 
 # For a GPU machine with another Python, add WHEEL_OPTIONS='--python-version 3.12'.

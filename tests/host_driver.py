@@ -128,10 +128,9 @@ class HostDriver:
         self._names.append(name)
         return real.CUfunction(len(self._names) - 1)
 
-    def _cuLaunchKernel(self, function, blocks, y, z, threads, *rest):
-        assert not self._kernels.launch(
-            self._names[int(function)], blocks, threads, ctypes.c_void_p(rest[-2])
-        )
+    def _cuLaunchKernelEx(self, config, function, arguments, extra):
+        grid = config.gridDimX, config.blockDimX
+        assert not self._kernels.launch(self._names[int(function)], *grid, ctypes.c_void_p(arguments))
 
     def _cuStreamBeginCapture(self, stream, mode):
         self._recording = []
@@ -161,6 +160,9 @@ class TorchOnHost(torch_runner.Runner):
 
     def join_stream(self, gpu):
         pass
+
+    def fuse(self, gpu):
+        """Whole photos would take the host's kernels minutes. test_fused.py runs them on less."""
 
     def tensor(self, array):
         data = (ctypes.c_char * array.nbytes).from_address(array.pointer)

@@ -17,6 +17,7 @@ from kcvqg.bundle import MANIFEST, REFERENCE, Bundle
 from kcvqg.errors import DeviceError
 from kcvqg_export import SAMPLE_PHOTO
 from kcvqg_export.writer import seal
+from kcvqg_kernels.select_token import SEQUENCE
 
 pytest.importorskip("cuda.bindings")
 from host_driver import HostDriver, OrtOnHost, TorchOnHost, has_driver
@@ -96,8 +97,8 @@ def test_only_results_reach_the_host_and_no_token_stalls_the_gpu(driver, gpu_bun
     driver.calls.clear()
     generator.ask(frames[0], "history")
     sizes = {kind: [a[2] for name, a in driver.calls if kind in name] for kind in ("HtoD", "DtoH")}
-    assert [size for size in sizes["HtoD"] if size > 2048] == [frames[0].nbytes]
-    assert max(sizes["DtoH"]) <= 196 * 4  # the attention map
+    assert [size for size in sizes["HtoD"] if size > 8 * SEQUENCE.itemsize] == [frames[0].nbytes]
+    assert max(sizes["DtoH"]) <= 5 * SEQUENCE.itemsize  # the facts
     names = [name for name, _ in driver.calls]
     assert names.count("cuStreamSynchronize") == 3  # the embedding, the attention map, the scores
     assert names.count("cuEventSynchronize") > 10

@@ -29,11 +29,10 @@ from kcvqg.gpu.frames import FramePreparer, byte_levels
 FORM = ImageFormat(size=224, mean=(0.48, 0.46, 0.41), std=(0.27, 0.26, 0.28))
 
 
-@pytest.mark.parametrize("name", ["prepare_frame", "select_token"])
+@pytest.mark.parametrize("name", SOURCES)
 def test_nvrtc_compiles_for_turing_orin_and_hopper(name):
     cubins = {compile_kernel(name, architecture) for architecture in (75, 87, 90)}
     assert len(cubins) == 3 and all(f".text.{name}".encode() in cubin for cubin in cubins)
-    assert len(SOURCES) == 2
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from kcvqg.bundle import WEIGHTS, Bundle
 from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.gpu.cuda import Array, Gpu
 from kcvqg.gpu.runner import Launch, Planner, Verify, first_working
+from kcvqg_export.fused import Kernels, fuse
 from kcvqg_export.lora import merge_adapters
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.quantize import to_fp16
@@ -28,15 +29,18 @@ class Runner:
             raise DeviceError(f"torch reads the base models from Hugging Face's cache: {error}") from error
         merge_adapters(self._model)
         to_fp16(self._model)
+        self.fuse(gpu)
+
+    def fuse(self, gpu: Gpu) -> None:
+        fuse(self._model, Kernels(gpu))
 
     def join_stream(self, gpu: Gpu) -> None:
         if not torch.cuda.is_available():
             raise DeviceError(f"PyTorch {torch.__version__} cannot use the GPU: install a CUDA build of it")
-        self._stream, self._pool = torch.cuda.ExternalStream(gpu.stream), torch.cuda.graph_pool_handle()
-        self._graphs: list[
-            torch.cuda.CUDAGraph
-        ] = []  # a pool cannot be used again once all its graphs are gone
-        torch.cuda.set_stream(self._stream)  # for this thread, which is the engine's own
+        self._pool = torch.cuda.graph_pool_handle()
+        # A pool cannot be used again once all its graphs are gone.
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+        torch.cuda.set_stream(torch.cuda.ExternalStream(gpu.stream))  # for this thread, the engine's own
 
     def tensor(self, array: Array) -> Tensor:
         """Over the same memory."""
@@ -46,8 +50,12 @@ class Runner:
         run()  # libraries set themselves up on their first call, which cannot be captured
         self._graphs.append(graph := torch.cuda.CUDAGraph())
         # Results are copied out and runs never overlap, so the graphs can share their memory in any order.
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="relaxed"):
+        # `torch.cuda.graph` would also stop the whole device and empty the application's memory cache.
+        graph.capture_begin(self._pool, capture_error_mode="relaxed")
+        try:
             run()
+        finally:
+            graph.capture_end()
         return graph.replay
 
     def load(self, graph: str, rows: int, verify: Verify) -> Planner:

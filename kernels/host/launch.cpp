@@ -6,6 +6,7 @@
 #include <ucontext.h>
 
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -19,6 +20,7 @@ constexpr std::size_t STACK_BYTES = 16 << 10;
 struct Thread {
   ucontext_t context;
   bool done;
+  float offered;  // to a shuffle
   std::byte stack[STACK_BYTES];
 };
 
@@ -33,6 +35,17 @@ thread_local std::function<void()> body;
 
 void __syncthreads() { swapcontext(&current->context, &scheduler); }
 float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
+float rsqrtf(float value) { return 1 / std::sqrt(value); }
+float from_half(unsigned short bits) { return std::bit_cast<_Float16>(bits); }
+unsigned short to_half(float value) { return std::bit_cast<unsigned short>(static_cast<_Float16>(value)); }
+
+float __shfl_xor_sync(unsigned, float value, int mask) {
+  current->offered = value;
+  __syncthreads();
+  value = (current - threadIdx.x)[threadIdx.x ^ mask].offered;
+  __syncthreads();
+  return value;
+}
 
 }  // namespace
 
@@ -40,8 +53,11 @@ float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
 #define __device__
 #define __launch_bounds__(threads)
 #define __shared__ static thread_local
+#include "add_norm.cu"
+#include "attend_cache.cu"
 #include "prepare_frame.cu"
 #include "select_token.cu"
+#include "swiglu.cu"
 
 namespace {
 
@@ -81,7 +97,10 @@ int run(void (*kernel)(Parameters...), unsigned blocks, unsigned count, void** a
 
 // `arguments` points to each parameter's value, as for cuLaunchKernel. Gives 0, or 1 for an unknown name.
 extern "C" int launch(const char* name, unsigned blocks, unsigned threads, void** arguments) {
+  if (name == std::string_view("add_norm")) return run(add_norm, blocks, threads, arguments);
+  if (name == std::string_view("attend_cache")) return run(attend_cache, blocks, threads, arguments);
   if (name == std::string_view("prepare_frame")) return run(prepare_frame, blocks, threads, arguments);
   if (name == std::string_view("select_token")) return run(select_token, blocks, threads, arguments);
+  if (name == std::string_view("swiglu")) return run(swiglu, blocks, threads, arguments);
   return 1;
 }

@@ -1,5 +1,7 @@
 // A camera frame to the vision tower's input in one pass, with exactly Pillow's pixels. See prepare_frame.py.
 
+#include "common.cuh"
+
 constexpr int BITS = 22, HALF = 1 << (BITS - 1);
 
 __device__ inline int to_byte(int sum) { return sum < 0 ? 0 : sum >> BITS > 255 ? 255 : sum >> BITS; }
@@ -9,6 +11,7 @@ extern "C" __global__ void prepare_frame(const unsigned char* frame, int width, 
                                          int column_stride, const int* rows, int row_stride,
                                          const float* levels, int size, float* pixels) {
   const int pixel = blockIdx.x * blockDim.x + threadIdx.x;
+  await_inputs();
   if (pixel >= size * size) return;
   const int* across = columns + pixel % size * column_stride;
   const int* down = rows + pixel / size * row_stride;

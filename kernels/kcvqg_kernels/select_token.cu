@@ -1,6 +1,9 @@
 // One decoding step's bookkeeping, so that the host need not look between steps. See select_token.py.
 
+#include "common.cuh"
+
 constexpr int NO_REPEAT = 3, MIN_TOKENS = 2, MAX_TOKENS = 32, MAX_BANNED = 64, SPACE = 1, THREADS = 1024;
+constexpr int AT_ONCE = 17;  // three rounds cover 52,000 tokens
 enum State { LIVE, ENDED, CUT, BROKEN };
 
 struct Sequence {
@@ -17,6 +20,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const int row = blockIdx.x, thread = threadIdx.x;
   Sequence& sequence = sequences[row];
   float* scores = logits + static_cast<long long>(row) * vocabulary;
+  await_inputs();
   const int count = sequence.count, ends = sequence.ends;
 
   if (thread == 0) last[row] = 0;
@@ -33,10 +37,20 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
   float best = -infinity;
   int chosen = 0;
-  for (int token = thread; token < vocabulary; token += THREADS) {
-    if (count < MIN_TOKENS && (kinds[token] & ends || (count == 0 && !(kinds[token] & SPACE)))) continue;
-    const float score = scores[token] == scores[token] ? scores[token] : infinity;  // NaN must be noticed
-    if (score > best) best = score, chosen = token;
+  const int refused = count < MIN_TOKENS ? ends : 0, required = count == 0 ? SPACE : 0;
+  for (int first = thread; first < vocabulary; first += AT_ONCE * THREADS) {
+    float read[AT_ONCE];  // all asked for before any is looked at, so that the waits overlap
+    int kind[AT_ONCE];
+    for (int i = 0; i < AT_ONCE; ++i) {
+      const int token = first + i * THREADS;
+      read[i] = token < vocabulary ? scores[token] : -infinity;
+      kind[i] = token < vocabulary && (refused | required) ? kinds[token] : 0;
+    }
+    for (int i = 0; i < AT_ONCE; ++i) {
+      const float score = read[i] == read[i] ? read[i] : infinity;  // NaN must be noticed
+      const bool allowed = !(kind[i] & refused) && (kind[i] & required) == required;
+      if (allowed && score > best) best = score, chosen = first + i * THREADS;
+    }
   }
   for (int half = THREADS / 2; half > 0; half /= 2) {
     if (thread >= half && thread < 2 * half) best_scores[thread] = best, best_tokens[thread] = chosen;

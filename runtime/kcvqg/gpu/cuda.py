@@ -15,17 +15,10 @@ from numpy.typing import DTypeLike
 
 from kcvqg.errors import DeviceError
 from kcvqg.gpu.compiler import compile_kernel
+from kcvqg.gpu.status import call
 
-TURING = 75
+TURING, HOPPER = 75, 90
 ROUNDED_BYTES = 32 << 20  # smaller blocks are rounded up to a power of two, so that they can be reused
-
-
-def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
-    """A driver function's result, or its status as an error."""
-    result = function(*arguments)
-    if result[0]:
-        raise DeviceError(f"CUDA failed with {result[0].name} in {function.__name__}")
-    return result[-1]
 
 
 class _Block:
@@ -69,6 +62,13 @@ class Array:
         fresh = self.gpu.empty(self.shape, self.dtype)
         self.gpu.write(fresh, self)
         return fresh
+
+
+def _bits(argument: Array | float) -> int:
+    """A kernel's argument in 64 bits. They are little-endian, so 32 can be read from their start."""
+    if isinstance(argument, Array):
+        return argument.pointer
+    return argument if isinstance(argument, int) else int(np.float32(argument).view(np.int32))
 
 
 class Gpu:
@@ -148,19 +148,23 @@ class Gpu:
         return Mailbox(self, address, self._own(driver.cuEventDestroy, call(driver.cuEventCreate, flags)))
 
     def kernel(self, name: str) -> Callable[..., None]:
-        """Called with the numbers of blocks and threads, then Arrays and 32-bit integers."""
+        """Called with the numbers of blocks and threads, then Arrays, addresses and 32-bit numbers."""
         cubin = compile_kernel(name, self.architecture)
         module = self._own(driver.cuModuleUnload, call(driver.cuModuleLoadData, cubin))
         function = call(driver.cuModuleGetFunction, module, name.encode())
+        early = driver.CUlaunchAttribute()  # see await_inputs in common.cuh
+        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+        config = driver.CUlaunchConfig()
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.hStream, config.attrs, config.numAttrs = self.stream, [early], int(self.architecture >= HOPPER)
 
-        def launch(blocks: int, threads: int, *arguments: Array | int) -> None:
-            # Little-endian, so an integer can be read from the start of its 64 bits.
-            values = np.array(
-                [each.pointer if isinstance(each, Array) else each for each in arguments], np.uint64
-            )
-            places = np.arange(len(values), dtype=np.uint64) * 8 + values.ctypes.data
-            grid = (blocks, 1, 1, threads, 1, 1)
-            call(driver.cuLaunchKernel, function, *grid, 0, self.stream, places.ctypes.data, 0)
+        def launch(blocks: int, threads: int, *arguments: Array | float) -> None:
+            config.gridDimX, config.blockDimX = blocks, threads
+            values = (ctypes.c_int64 * len(arguments))(*map(_bits, arguments))
+            first = ctypes.addressof(values)
+            places = (ctypes.c_int64 * len(arguments))(*range(first, first + 8 * len(arguments), 8))
+            call(driver.cuLaunchKernelEx, config, function, ctypes.addressof(places), 0)
 
         return launch
 
