@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kcvqg.bundle import WEIGHTS, Bundle
 from kcvqg.errors import DeviceError, KcvqgError
@@ -16,6 +17,9 @@ from kcvqg_export.lora import merge_adapters
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.quantize import to_fp16
 from kcvqg_export.torch_engine import arguments
+
+# Not cuDNN's, which compiles a plan for each new shape while a request waits.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Runner:
@@ -69,6 +73,7 @@ class Runner:
         outputs = [tensors.pop(name) for name in module.outputs]
 
         @torch.no_grad()
+        @sdpa_kernel(ATTENTION)
         def run() -> None:
             for output, result in zip(outputs, module(**arguments(tensors)), strict=False):
                 output.copy_(result)
