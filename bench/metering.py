@@ -41,8 +41,10 @@ class _MeteredModel:
         self, prompts: Sequence[Sequence[int]], sequences: np.ndarray, memory: Mapping[str, Tensor]
     ) -> None:
         self._meter.read += sum(map(len, prompts))
+        self._begun = sequences["count"].copy()  # tokens that came with the prompt
         if limits := self._meter.limits.get(self._graph):
-            sequences["limit"] = np.minimum(sequences["limit"], list(islice(limits, len(prompts))))
+            paced = self._begun + list(islice(limits, len(prompts)))
+            sequences["limit"] = np.minimum(sequences["limit"], paced)
             sequences["ends"] = 0
         self._model.begin(prompts, sequences, memory)
 
@@ -52,7 +54,7 @@ class _MeteredModel:
     def sequences(self) -> np.ndarray:
         sequences = self._model.sequences()
         if LIVE not in sequences["state"]:
-            self._meter.written[self._graph] += sequences["count"].tolist()
+            self._meter.written[self._graph] += (sequences["count"] - self._begun).tolist()
             if self._graph in self._meter.limits:  # or the pipeline would drop them as cut off
                 sequences = sequences.copy()
                 sequences["state"][sequences["state"] == CUT] = ENDED
