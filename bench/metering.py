@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from kcvqg.engine import Engine, LanguageModel, Tensor
-from kcvqg_kernels.select_token import CUT, ENDED, LIVE
+from kcvqg_kernels.select_token import CUT, ENDED, LIVE, MAX_TOKENS
+
+PLAIN_WORDS = 700  # in a random bundle's tokenizer, object names follow from here
 
 Lengths = dict[str, list[int]]  # by graph, the tokens written for each sequence in turn
 
@@ -58,4 +60,6 @@ class _MeteredModel:
             if self._graph in self._meter.limits:  # or the pipeline would drop them as cut off
                 sequences = sequences.copy()
                 sequences["state"][sequences["state"] == CUT] = ENDED
+                if self._graph == "decoder":  # random text repeats its words, and would be drafted again
+                    sequences["written"] = PLAIN_WORDS + np.arange(MAX_TOKENS)
         return sequences
