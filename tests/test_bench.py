@@ -89,7 +89,12 @@ def test_quality_scores_each_system(bundle, data):
     found = bench("quality", "--bundle", bundle, "--data", data, "--cache", data / "c", "--few-metrics")
     bleu = {system: row["bleu4"]["value"] for system, row in found["trained topics"].items()}
     assert bleu["nearest photo's matching question"] == pytest.approx(100) and bleu["kcvqg"] < 10
-    assert list(found["variants"]) == ["random fact", "no knowledge", "no knowledge, wrong photo", "PyTorch fp32"]
+    assert list(found["variants"]) == [
+        "random fact",
+        "no knowledge",
+        "no knowledge, wrong photo",
+        "PyTorch fp32",
+    ]
     assert found["triplet to question"]["kcvqg"]["rows"] == 6
     assert found["parser"]["kcvqg"]["relation"]["value"] == 0  # random weights write no triplet
     assert found["parts"]["question changes with another fact"]["rows"] == 6

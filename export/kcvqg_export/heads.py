@@ -88,12 +88,13 @@ class FactScorer(nn.Module):
         self.from_summary = nn.Linear(2 * width, SCORE_HIDDEN // 2, bias=False)
         self.from_hints = nn.Linear(HINTS, SCORE_HIDDEN // 2, bias=False)
         self.score = nn.Linear(SCORE_HIDDEN // 2, 1, bias=False)
+        # Whether a fact makes sense, whatever the photo. It is fitted to ratings, after the MLP.
+        self.sense, self.sense_bias = nn.Buffer(torch.zeros(fact_width, 1)), nn.Buffer(torch.zeros(1))
 
     def forward(self, facts: Tensor, hints: Tensor, summary: Tensor) -> tuple[Tensor]:
         """[batch, facts, width], [batch, facts, HINTS], [batch, 2 * width] -> [batch, facts]"""
-        hidden = (
-            self.from_fact(self.drop(self.standardize(facts)))
-            + self.from_summary(self.drop(summary))[:, None]
-        )
+        facts = self.standardize(facts)
+        hidden = self.from_fact(self.drop(facts)) + self.from_summary(self.drop(summary))[:, None]
         # The factor lets four hints be heard beside two thousand other inputs.
-        return (self.score(torch.relu(hidden + self.from_hints(8 * hints)))[..., 0],)
+        fit = self.score(torch.relu(hidden + self.from_hints(8 * hints)))
+        return ((fit + (1 - hints[..., :1]) * (facts @ self.sense + self.sense_bias))[..., 0],)

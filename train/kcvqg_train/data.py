@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from kcvqg.errors import KcvqgError, first_problem
-from kcvqg.prompts import plain_topic, sentence
+from kcvqg.prompts import AIM, plain_topic, sentence
 from kcvqg.triplets import MASK, Triplet, relation_named
 
 GENERAL_TOPIC = "general"  # for rows that have none
@@ -105,10 +105,19 @@ def read_records(path: Path, kind: type[R]) -> list[R]:
     return records
 
 
+def _table(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
 def written_examples() -> list[Example]:
-    examples = []
-    for path in sorted(EXAMPLES.glob("*.tsv")):
-        with path.open(encoding="utf-8", newline="") as file:
-            rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-            examples += [Example(**row, exhibit=path.name.startswith("exhibits")) for row in rows]
-    return examples
+    paths = sorted(EXAMPLES.glob("*.tsv"))
+    return [
+        Example(**row, exhibit=path.name.startswith("exhibits")) for path in paths for row in _table(path)
+    ]
+
+
+def rated_facts() -> dict[str, int]:
+    """Facts from the tuned LLM, model-labelled from 0 (false or nonsense) to 3 (true and on its topic)."""
+    rows = _table(EXAMPLES.with_name("rated_facts.tsv"))
+    return {sentence(row["fact"].replace(AIM, " "), "."): int(row["rating"]) for row in rows}

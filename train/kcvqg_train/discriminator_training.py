@@ -18,6 +18,8 @@ from kcvqg_train.language import line_losses
 from kcvqg_train.loop import batches_by_length, fit, mixed_precision
 
 EPOCHS = 6
+RIDGE = 2000.0
+SENSE_WEIGHT, GOOD_RATING = 4.0, 2  # the score for each point of rating, and the rating that adds none
 
 
 @torch.no_grad()
@@ -69,6 +71,8 @@ def train_discriminator(
     )
     padding = torch.arange(CANDIDATES) >= torch.tensor([len(each.facts) for each in choices])[:, None]
     targets = torch.tensor(labels)
+    scorer.sense.zero_()  # or the MLP would learn to undo it
+    scorer.sense_bias.zero_()
     if fresh:
         scorer.standardize.fit(states)
 
@@ -92,3 +96,13 @@ def train_discriminator(
         checkpoint=checkpoint,
     )
     scorer.eval()
+
+
+def fit_sense(scorer: FactScorer, ratings: Mapping[str, int], vectors: Mapping[str, Tensor]) -> None:
+    """A ridge regression from a fact's BART state to its rating."""
+    states = scorer.standardize(torch.stack([vectors[fact] for fact in ratings]))
+    wanted = torch.tensor(list(ratings.values()))[:, None] - float(GOOD_RATING)
+    centred = states - states.mean(0)
+    weights = torch.linalg.solve(centred.T @ centred + RIDGE * torch.eye(states.shape[1]), centred.T @ wanted)
+    scorer.sense.copy_(SENSE_WEIGHT * weights)
+    scorer.sense_bias.copy_(SENSE_WEIGHT * (wanted - states @ weights).mean())

@@ -24,9 +24,9 @@ from kcvqg_train import frozen, lessons
 from kcvqg_train.attention_training import train_attention
 from kcvqg_train.choices import example_choices, row_choices
 from kcvqg_train.course import EPOCH, GROUNDWORK, Course, shown_names
-from kcvqg_train.data import GENERAL_TOPIC, Example, Label, Row, TextRow
+from kcvqg_train.data import GENERAL_TOPIC, Example, Label, Row, TextRow, rated_facts
 from kcvqg_train.decoder_training import Student, train_decoder
-from kcvqg_train.discriminator_training import positives, train_discriminator
+from kcvqg_train.discriminator_training import fit_sense, positives, train_discriminator
 from kcvqg_train.lessons import Lesson
 from kcvqg_train.llm_tuning import tune_llm
 from kcvqg_train.tagging import NameFinder, Pairing, count_mentions
@@ -157,6 +157,8 @@ class Run:
         train_discriminator(
             self.student, choices, labels, vectors, fresh=fresh, seed=self.seed, checkpoint=checkpoint
         )
+        ratings = rated_facts()
+        fit_sense(self.model.discriminator, ratings, frozen.fact_vectors(self.work, self.encoders, ratings))
 
 
 def train(data: Data, start: Path | Recipe, out: Path, work: Work, *, epochs: int, seed: int) -> None:
