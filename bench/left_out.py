@@ -20,7 +20,7 @@ TOPICS = ("activity recognition", "attribute", "color", "counting", "object reco
 SAMPLES = 10_000
 NO_VECTOR = "no topic vector"
 MIX = Mix(general=0.8, text_only=0.2, triplets=0, parses=0, captions=0, examples=0.4)
-DISCRIMINATOR_SHARE = 0.15
+DISCRIMINATOR_SHARE = 0.08
 
 
 class LeftOut:

@@ -88,7 +88,7 @@ def left_out(
         labels, text_only = data / "labels_train.jsonl", data / "train_text_only.jsonl.gz"
         material = Data(
             read_records(data / "train.jsonl", Row),
-            read_records(data / "val.jsonl", Row),
+            [],
             read_records(labels, Label) if labels.exists() else [],
             written_examples(),
             vocabulary(),

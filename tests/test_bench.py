@@ -80,7 +80,7 @@ def data(tmp_path):
         for photo in DATA.glob("*.jpg")
         for topic in ("color", "shade")
     ]
-    for split in ("train", "val", "test"):
+    for split in ("train", "test"):
         (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return tmp_path
 
