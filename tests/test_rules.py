@@ -73,6 +73,9 @@ def test_a_topic_can_make_any_question_on_a_person_personal():
     assert invites_personal("attribute", "female") and not invites_personal("color", "black")
     rules = Rules.of(Brief("religion"), None, guarded=True)
     assert rules.fault(" What does this surfer believe in", polish=False).start == len(" What does ")
+    assert rules.fault(" What does a surfer like this want", polish=False).start == len(
+        " What does a surfer "
+    )
     assert rules.fault(" What do surfers believe in", polish=False) is None
     assert Rules.of(Brief("religion"), None, guarded=False).fault(" Is he Hindu", polish=False) is None
 

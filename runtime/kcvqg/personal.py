@@ -17,7 +17,7 @@ _ADJECTIVE = r"(?:(?!(?:do|does|did|is|are|can|of|by|for|to|on|makes?|helps?|let
 _PICTURED = re.compile(
     rf"\b(?:{_GENDERED}|anyone|everyone|(?:this|that|the|these|those|which) {_ADJECTIVE}{{0,2}}{_ROLE}"
     rf"(?<!the human)(?! (?:elephant|giraffe|zebra|bear|bird|animal|cow|sheep|horse))"
-    rf"|{_ROLE} (?:like th\w+|here|shown|pictured|in th\w+ (?:photo|picture|image)\w*))\b",
+    rf"|{_ROLE} (?P<pointer>like th\w+|here|shown|pictured|in th\w+ (?:photo|picture|image)\w*))\b",
     re.IGNORECASE,
 )
 _TRAIT = re.compile(
@@ -55,7 +55,7 @@ def invites_personal(topic: str, answer: str | None) -> bool:
 
 
 def find_personal(question: str, *, invited: bool = False) -> re.Match[str] | None:
-    """The first words that make the question personal."""
+    """The first words that make the question personal. A named group holds those that need to go."""
     person, trait = _PICTURED.search(question), _TRAIT.search(question)
     found = [_ALWAYS.search(question), *((person, trait) if person and (trait or invited) else ())]
     return min(filter(None, found), key=lambda match: match.start(), default=None)

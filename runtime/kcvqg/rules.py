@@ -35,7 +35,7 @@ class Rules:
     def fault(self, draft: str, *, polish: bool) -> Fault | None:
         """With `polish`, a word that comes twice is one too: "What does this rocket burn to burn?" """
         if self.guarded and (personal := find_personal(draft, invited=self.invited)):
-            return Fault(personal.start(), GENDERED_WORDS)
+            return Fault(personal.start(personal.lastgroup or 0), GENDERED_WORDS)
         if self.answer and (leak := find_phrase(self.answer, draft)):
             return Fault(leak.start())
         seen = set()

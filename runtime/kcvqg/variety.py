@@ -48,4 +48,5 @@ def _key_words(order: Order, text: str) -> list[str]:
     kept = stems(f"{order.brief.topic} many much kind type")
     words = [word[0] for word in content_words(text) if not stems(word[0]) & kept]
     others = [word for word in words if not stems(word) & stems(" ".join(order.objects))]
-    return others or words or WORD.findall(text)[-1:]
+    found = others or words or WORD.findall(text)[-1:]
+    return [form for word in found for form in (word, word.removesuffix("s")) if form]
