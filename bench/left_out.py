@@ -17,7 +17,7 @@ from kcvqg_train.run import Data, Run
 from kcvqg_train.work import Work
 
 TOPICS = ("activity recognition", "attribute", "color", "counting", "object recognition")
-SAMPLES = 10_000
+SAMPLES = 8_000
 NO_VECTOR = "no topic vector"
 MIX = Mix(general=0.8, text_only=0.2, triplets=0, parses=0, captions=0, examples=0.4)
 DISCRIMINATOR_SHARE = 0.08
