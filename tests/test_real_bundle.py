@@ -3,6 +3,7 @@
 import pytest
 
 from kcvqg import QuestionGenerator, Request
+from kcvqg.personal import find_personal
 from kcvqg.reference import TOLERANCE
 from kcvqg_export import DATA, SAMPLE_PHOTO
 from outcomes import outcome
@@ -52,6 +53,13 @@ def test_a_triplet_becomes_a_question_and_a_question_a_triplet(real, real_bundle
     assert "stir" in text and "spoon" not in text
     done = command("kcvqg", "parse", PHOTOS["coffee"], "What is the cup used for?", "--bundle", real_bundle)
     assert done.stdout.split("\t")[:2] == ["cup", "UsedFor"]
+
+
+@pytest.mark.parametrize("answer", ["brushing teeth", "female", "cutting hair"])
+def test_an_answer_that_invites_a_personal_question_gets_another(real, answer):
+    for topic in ("activity recognition", "gender"):
+        text = real.ask(PHOTOS["coffee"], topic, type="what", answer=answer).text
+        assert not find_personal(text, invited=True)
 
 
 def test_type_and_answer_steer_the_question(real):

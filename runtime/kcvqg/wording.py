@@ -74,11 +74,9 @@ class Decoder:
                     del drafts[index]
                     continue
                 kept = rest[: max(fault.start - len(lead), 0)].rstrip()
-                banned = [
-                    *draft.banned,
-                    *self._tokens(fault.avoid),
-                    *self._tokenizer.encode(rest[len(kept) :])[:1],
-                ]
+                offending = self._tokenizer.encode(rest[len(kept) :])[:1]
+                # Each once, or repeats would push earlier bans out of the sequence's few places.
+                banned = list(dict.fromkeys([*draft.banned, *self._tokens(fault.avoid), *offending]))
                 drafts[index] = Draft(
                     draft.prompt, self._tokenizer.encode(kept)[: QUESTION_TOKENS - 1], banned
                 )
