@@ -1,10 +1,13 @@
 """The shipped weights on the real base models."""
 
+from itertools import combinations
+
 import pytest
 
 from kcvqg import QuestionGenerator, Request
 from kcvqg.personal import find_personal
 from kcvqg.reference import TOLERANCE
+from kcvqg.variety import alike
 from kcvqg_export import DATA, SAMPLE_PHOTO
 from outcomes import outcome
 from references import reference_errors
@@ -34,6 +37,12 @@ def test_an_open_topic_gets_a_question_that_uses_a_fact(real):
 def test_suggestions_rest_on_different_facts(real):
     found = real.suggest(PHOTOS["coffee"], "chemistry", 3)
     assert len({q.knowledge for q in found} - {None}) == len({q.text for q in found}) == 3
+
+
+@pytest.mark.parametrize("topic", ["history", "color", "counting"])
+def test_there_are_more_suggestions_than_facts(real, topic):
+    found = [q.text for q in real.suggest(PHOTOS["coffee"], topic, 10)]
+    assert len(found) == 10 and not any(alike(*pair) for pair in combinations(found, 2))
 
 
 def test_an_operators_object_and_fact_shape_the_question(real_bundle, tmp_path):

@@ -151,7 +151,7 @@ def test_a_fault_is_rewritten_alike_alone_and_in_a_batch(bundle, frames, monkeyp
         guarded.ask(frames[0], "art")
 
 
-@pytest.mark.parametrize("count", [1, 3, 8])
+@pytest.mark.parametrize("count", [1, 3])  # long random texts soon use up a sequence's bans
 def test_suggestions_differ_and_start_with_the_best(generator, plain, frames, count):
     for asker in (generator, plain):
         found = asker.suggest(frames[0], "art", count, type="why")

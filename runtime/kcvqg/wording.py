@@ -99,10 +99,8 @@ class Decoder:
         raise KcvqgError(f"found no triplet in {question!r}: ask what a thing is, has, does or is for")
 
     def _bans(self, order: Order, rules: Rules) -> list[int]:
-        return [
-            *(self._encode_word(f" {word}")[0] for word in order.avoid),
-            *self._tokens(rules.words_to_avoid()),
-        ]
+        avoided = dict.fromkeys(self._encode_word(f" {word}")[0] for word in order.avoid)
+        return [*avoided, *self._tokens(rules.words_to_avoid())]
 
     def _tokens(self, words: Sequence[str]) -> list[int]:
         """Of the words that are one token. A longer word's first token would take other words with it."""
