@@ -29,8 +29,8 @@ class FactsFile:
                 fact = Fact(text, intake.optional("answer", row.get("answer")), reviewed=True)
             except KcvqgError as error:
                 raise KcvqgError(f"{path}, line {line}: {error}") from error
-            self.objects.setdefault(name_key(name), name)
-            self._facts[name_key(name), topic][fact] = None
+            self.objects.setdefault(key := name_key(name), name)
+            self._facts[key, topic][fact] = None
 
     def about(self, objects: Sequence[str], topic: str) -> Iterator[Fact]:
         """The first object's first, in the file's order."""

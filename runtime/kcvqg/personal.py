@@ -56,6 +56,7 @@ def invites_personal(topic: str, answer: str | None) -> bool:
 
 def find_personal(question: str, *, invited: bool = False) -> re.Match[str] | None:
     """The first words that make the question personal. A named group holds those that need to go."""
-    person, trait = _PICTURED.search(question), _TRAIT.search(question)
+    person = _PICTURED.search(question)
+    trait = _TRAIT.search(question) if person else None
     found = [_ALWAYS.search(question), *((person, trait) if person and (trait or invited) else ())]
     return min(filter(None, found), key=lambda match: match.start(), default=None)
