@@ -17,7 +17,7 @@ from bench.systems import machine
 from bench.trained_topics import topic_scores, triplet_scores, variant_scores
 from kcvqg import KcvqgError, QuestionGenerator
 from kcvqg.bundle import Bundle
-from kcvqg.cli import BundleOption, command_line
+from kcvqg.commands.options import BundleOption, command_line
 from kcvqg.errors import exit_on_error
 from kcvqg_export.writer import vocabulary
 from kcvqg_train.data import Label, Row, TextRow, read_records, written_examples

@@ -16,7 +16,7 @@ from bench.scenarios import Timed, make_requests, measure
 from bench.systems import eager_engine, hardware, machine
 from kcvqg import KcvqgError, QuestionGenerator
 from kcvqg.bundle import Bundle
-from kcvqg.cli import BundleOption, command_line
+from kcvqg.commands.options import BundleOption, command_line
 from kcvqg.devices import GPU_DEVICES, on_device
 from kcvqg.engine import Engine
 from kcvqg.errors import exit_on_error

@@ -6,9 +6,9 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from kcvqg.bundle import WEIGHTS, Bundle
+from kcvqg.cores import available_cores
 from kcvqg.engine import Engine
 from kcvqg.errors import KcvqgError
-from kcvqg.ort_engine import available_cores
 
 LIBRARIES = ("onnxruntime", "onnxruntime-gpu", "torch", "tensorrt", "tensorrt_rtx_cu13", "llama_cpp_python")
 

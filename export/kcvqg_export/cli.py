@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kcvqg.bundle import Target, bundle_path
-from kcvqg.cli import command_line
+from kcvqg.commands.options import command_line
 from kcvqg.errors import KcvqgError, exit_on_error
 from kcvqg.ort_engine import import_onnxruntime
 from kcvqg_export import SHIPPED_WEIGHTS

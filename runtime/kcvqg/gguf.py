@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from kcvqg.cores import available_cores
 from kcvqg.decode import Draft, complete, token_kinds
 from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.host_model import HostModel
 from kcvqg.knowledge import CACHED_FACTS, FACT_TOKENS, LENGTHS, Prompts, whole_facts
 from kcvqg.memo import Memo
-from kcvqg.ort_engine import available_cores
 from kcvqg.prompts import worked_instruction
 from kcvqg.records import Fact
 from kcvqg.tags import OBJECTS

@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 
 from kcvqg.bundle import PROBE, PROBE_WIDTH, Bundle
+from kcvqg.cores import available_cores
 from kcvqg.engine import UPDATED, Graph, Tensor
 from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.host_engine import HostEngine
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def import_onnxruntime(extra: str = "cpu") -> ModuleType:

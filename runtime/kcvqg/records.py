@@ -1,8 +1,8 @@
 """What goes into the pipeline and what comes out."""
 
 import os
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -61,3 +61,7 @@ class Question:
     attention: np.ndarray = field(repr=False)  # [14, 14], sums to 1
     timings: dict[str, float]  # milliseconds by stage
     device: str
+
+
+def json_fields(question: Question) -> dict[str, Any]:
+    return asdict(question) | {"attention": question.attention.tolist()}

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from kcvqg.cli import command_line
+from kcvqg.commands.options import command_line
 from kcvqg.errors import KcvqgError, exit_on_error
 from kcvqg_export import SHIPPED_WEIGHTS
 from kcvqg_export.cli import needs_extra

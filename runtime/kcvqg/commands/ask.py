@@ -1,0 +1,84 @@
+"""`kcvqg ask` and `kcvqg parse`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from kcvqg.commands.options import (
+    BundleOption,
+    DeviceOption,
+    FactsOption,
+    JsonOption,
+    KnowledgeOption,
+    LlmOption,
+    NoLlmOption,
+    PersonalOption,
+    Photo,
+    ThreadsOption,
+    chosen_llm,
+)
+from kcvqg.errors import exit_on_error
+from kcvqg.pipeline import QuestionGenerator
+from kcvqg.records import json_fields
+from kcvqg.variety import MAX_COUNT
+
+
+def ask(
+    photo: Photo,
+    topic: Annotated[str | None, typer.Option(help="What to ask about, such as 'history'.")] = None,
+    type: Annotated[str | None, typer.Option(help="The question's first word.")] = None,
+    answer: Annotated[str | None, typer.Option(help="The answer that the question should have.")] = None,
+    count: Annotated[int, typer.Option(min=1, max=MAX_COUNT, help="Different questions, one a line.")] = 1,
+    triplet: Annotated[
+        tuple[str, str, str] | None,
+        typer.Option(
+            metavar="HEAD RELATION TAIL", help="In place of --topic: ask for the end that is [MASK]."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+    bundle: BundleOption = None,
+    knowledge: KnowledgeOption = "objects",
+    facts: FactsOption = None,
+    llm: LlmOption = None,
+    no_llm: NoLlmOption = False,
+    allow_personal: PersonalOption = False,
+    device: DeviceOption = "auto",
+    threads: ThreadsOption = None,
+) -> None:
+    """Ask a question about PHOTO."""
+    if (topic is None) == (triplet is None):
+        raise typer.BadParameter("give either --topic or --triplet")
+    if triplet and (type or answer or count > 1):
+        raise typer.BadParameter("--triplet goes with neither --type, --answer nor --count")
+    with exit_on_error():
+        generator = QuestionGenerator.load(
+            bundle,
+            device=device,
+            knowledge="none" if triplet else knowledge,
+            facts=facts,
+            llm=chosen_llm(llm, no_llm),
+            threads=threads,
+            allow_personal=allow_personal,
+        )
+        if triplet:
+            questions = [generator.ask_for(photo, triplet)]
+        else:
+            questions = generator.suggest(photo, topic or "", count, type=type, answer=answer)
+    for question in questions:
+        typer.echo(json.dumps(json_fields(question)) if as_json else question.text)
+
+
+def parse(
+    photo: Photo,
+    question: Annotated[str, typer.Argument(help="Such as 'What is the tray used for?'.")],
+    as_json: JsonOption = False,
+    bundle: BundleOption = None,
+    device: DeviceOption = "auto",
+    threads: ThreadsOption = None,
+) -> None:
+    """Print the head, relation and tail that QUESTION asks about, with tabs between them."""
+    with exit_on_error():
+        generator = QuestionGenerator.load(bundle, device=device, knowledge="none", threads=threads)
+        triplet = generator.parse(photo, question)
+    typer.echo(json.dumps(triplet._asdict()) if as_json else "\t".join(triplet))
