@@ -9,7 +9,7 @@ import numpy as np
 from bench.baselines import type_and_answer
 from kcvqg import QuestionGenerator, Request
 from kcvqg.bundle import Bundle
-from kcvqg.engine import Graph, Tensor
+from kcvqg.engine import Graph, LanguageModel, Tensor
 from kcvqg.ort_engine import OrtEngine
 from kcvqg_export.progress import progress
 from kcvqg_train.data import Row
@@ -27,6 +27,10 @@ class AblatedEngine(OrtEngine):
         self._seen: dict[int, dict[str, Tensor]] = {}  # so that all variants share one vision pass
         self._random = np.random.default_rng(0)
         super().__init__(bundle)
+
+    def language_model(self, graph: str, length: int, prefix: Sequence[int] = ()) -> LanguageModel:
+        make = self.trained.language_model if self.trained and graph in TRAINED else super().language_model
+        return make(graph, length, prefix)
 
     def bind(self, graph: str, state: Mapping[str, Any] | None = None) -> Graph:
         run = (self.trained.bind if self.trained and graph in TRAINED else super().bind)(graph, state)

@@ -31,10 +31,13 @@ class CausalModel(nn.Module):
         cache: list[Tensor],
         memory_keys: Tensor | None = None,
         memory_values: Tensor | None = None,
+        kept: Tensor | None = None,
+        spread: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         """One graph for prompts and single steps: the logits after each row's `last`, then the cache."""
         memory = None if memory_keys is None or memory_values is None else (memory_keys, memory_values)
-        context = Context(memory=memory, start=start, cache=cache)
+        sharing = None if kept is None or spread is None else (kept, spread)
+        context = Context(memory=memory, start=start, last=last, cache=cache, sharing=sharing)
         return self.logits(pick(self.states(tokens, context), last)), *context.updated
 
     def states(self, tokens: Tensor, context: Context) -> Tensor:
@@ -50,7 +53,7 @@ class CausalModel(nn.Module):
             context.rotation = cos, sin
         else:
             x = x + positions
-        return self.blocks(x, context)
+        return context.spread(self.blocks(context.keep(x), context))
 
     def logits(self, states: Tensor) -> Tensor:
         return self.head(self.norm(states)).float()

@@ -26,8 +26,10 @@ def signature(name: str, inputs: Arrays, outputs: Arrays) -> Signature:
         }
 
     result = Signature(inputs=specs(inputs), outputs=specs(outputs))
-    if name in ANY_LENGTH:
-        result.inputs["tokens"].shape = (None,)
+    for key in inputs.keys() & {"tokens", "spread", "extra"} if name in ANY_LENGTH else ():
+        result.inputs[key].shape = (None,)
+    if "extra" in inputs:
+        result.outputs["logits"].shape = (outputs["logits"].shape[1], None)
     return result
 
 
@@ -38,6 +40,10 @@ def export_graph(name: str, module: Any, example: Arrays, cache: CacheShape | No
     shapes: dict[str, Any] = {key: {0: "batch"} for key in given}
     if name in ANY_LENGTH:
         shapes["tokens"][1] = "tokens"
+    if "kept" in given:
+        shapes["kept"][0], shapes["spread"][1] = "kept", "tokens"
+    if "extra" in given:
+        shapes["extra"][1] = "extra"
     if cache:
         shapes["cache"] = [{0: "batch"} | ({} if cache.length else {2: "length"})] * len(cached)
     for noisy in ("torch.onnx", "onnxscript", "onnx_ir"):

@@ -59,8 +59,17 @@ class Context:
     rotation: tuple[Tensor, Tensor] | None = None
     memory: tuple[Tensor, Tensor] | None = None  # keys and values for cross-attention
     start: Tensor | None = None  # [batch]: where the tokens go in the cache
+    last: Tensor | None = None  # [batch]: each row's last token before its padding
     cache: list[Tensor] = field(default_factory=list)  # each layer's keys, then its values
     updated: list[Tensor] = field(default_factory=list)
+    sharing: tuple[Tensor, Tensor] | None = None  # `kept` and `spread` of kcvqg.tokens.share_tokens
+
+    def keep(self, x: Tensor) -> Tensor:
+        """[batch, tokens, width] -> [kept, width]. Only attention needs the rows apart."""
+        return functional.embedding(self.sharing[0], x.flatten(0, 1)) if self.sharing else x
+
+    def spread(self, x: Tensor) -> Tensor:
+        return functional.embedding(self.sharing[1], x) if self.sharing else x
 
     def remember(self, new: Tensor) -> Tensor:
         """Write into the next tensor of the cache and return all of it."""
@@ -92,14 +101,13 @@ class SelfAttention(nn.Module):
         self.head_width = out.weight.shape[1] // heads
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        heads = split_heads(self.qkv(x), self.head_width)
+        heads = split_heads(context.spread(self.qkv(x)), self.head_width)
         query, key, value = heads.split([self.heads, self.kv_heads, self.kv_heads], 1)
         if context.rotation:
             cos, sin = (part.to(query.dtype) for part in context.rotation)
             query, key = rotate(query, cos, sin), rotate(key, cos, sin)
-        return self.out(
-            join_heads(attend(query, context.remember(key), context.remember(value), context.mask))
-        )
+        mixed = attend(query, context.remember(key), context.remember(value), context.mask)
+        return self.out(context.keep(join_heads(mixed)))
 
 
 class CrossAttention(nn.Module):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -28,6 +28,7 @@ ADAPTED = ("attention.qkv", "attention.out", "mlp.up", "mlp.down")
 class Header(Version):
     recipe: Recipe
     mentions: dict[str, int]
+    followers: dict[int, int] = Field(default_factory=dict)
 
 
 class Kcvqg(nn.Module):
@@ -37,6 +38,8 @@ class Kcvqg(nn.Module):
         file, pretrained = partial(source_file, offline=offline), partial(load_pretrained, offline=offline)
         self.recipe = recipe
         self.mentions: dict[str, int] = {}  # for the tags' priors
+        # Each token that the decoder learned to write, with the one that often came next.
+        self.followers: dict[int, int] = {}
         self.tokenizers = {
             graph: file(recipe.sources["vision" if graph == "text" else graph], "tokenizer.json")
             for graph in ("text", "llm", "fact_encoder", "decoder")
@@ -67,7 +70,7 @@ class Kcvqg(nn.Module):
     def load(cls, path: Path, *, offline: bool = False) -> Self:
         header = read_header(path)
         model = cls(header.recipe, offline=offline)
-        model.mentions = header.mentions
+        model.mentions, model.followers = header.mentions, header.followers
         model.restore(path)
         return model
 
@@ -91,7 +94,9 @@ class Kcvqg(nn.Module):
 
     def save(self, path: Path) -> None:
         tensors = {name: tensor.detach().half() for name, tensor in self.trained().items()}
-        header = Header(format=WEIGHTS_FORMAT, recipe=self.recipe, mentions=self.mentions)
+        header = Header(
+            format=WEIGHTS_FORMAT, recipe=self.recipe, mentions=self.mentions, followers=self.followers
+        )
         unfinished = path.with_name(f".{path.name}.partial")
         save_file(tensors, unfinished, {"kcvqg": header.model_dump_json()})
         unfinished.replace(path)

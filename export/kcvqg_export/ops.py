@@ -1,9 +1,10 @@
 """Operations that PyTorch and ONNX spell differently.
 
-Apart from int8, which is for ONNX Runtime alone, the ONNX side uses only opset 24 forms that both
-ONNX Runtime and TensorRT take: `TensorScatter` for the KV cache, and `Attention` with a boolean mask and
-no past.
+The ONNX side uses only opset 24 forms that both ONNX Runtime and TensorRT take: `TensorScatter` for the KV
+cache, and `Attention` with a boolean mask and no past.
 """
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -12,16 +13,23 @@ from torch.nn import functional
 OPSET = 24
 
 
-def _node(name: str, inputs: list[Tensor], like: Tensor, **attributes: int) -> Tensor:
-    return torch.onnx.ops.symbolic(
-        name, inputs, dict(attributes), dtype=like.dtype, shape=like.shape, version=OPSET
-    )
+def node(
+    name: str,
+    inputs: Sequence[Tensor | None],
+    shape: Sequence[int],
+    dtype: torch.dtype = torch.float32,
+    **attributes: int,
+) -> Tensor:
+    version = 1 if "::" in name else OPSET
+    return torch.onnx.ops.symbolic(name, inputs, dict(attributes), dtype=dtype, shape=shape, version=version)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
     """All [batch, heads, tokens, width]. Keys and values may have fewer heads. `mask` is True to attend."""
     if torch.onnx.is_in_onnx_export():
-        return _node("Attention", [query, key, value] + ([] if mask is None else [mask]), query)
+        return node(
+            "Attention", [query, key, value] + ([] if mask is None else [mask]), query.shape, query.dtype
+        )
     if query.shape[2] == 1:  # fused kernels take no mask with fewer heads, so a group's heads pose as tokens
         grouped = query.reshape(len(query), key.shape[1], -1, query.shape[3])
         return functional.scaled_dot_product_attention(grouped, key, value, mask).reshape(query.shape)
@@ -38,7 +46,7 @@ def attend_shared(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Rotary positions. x: [batch, heads, tokens, width]; cos, sin: [batch, tokens, width / 2]."""
     if torch.onnx.is_in_onnx_export():
-        return _node("RotaryEmbedding", [x, cos, sin], x)
+        return node("RotaryEmbedding", [x, cos, sin], x.shape, x.dtype)
     first, second = x.chunk(2, -1)
     cos, sin = cos[:, None], sin[:, None]
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
@@ -47,26 +55,6 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 def write_cache(cache: Tensor, new: Tensor, start: Tensor) -> Tensor:
     """Write new [batch, heads, tokens, width] into the cache from each row's `start`, in place."""
     if torch.onnx.is_in_onnx_export():
-        return _node("TensorScatter", [cache, new, start], cache)
+        return node("TensorScatter", [cache, new, start], cache.shape, cache.dtype)
     positions = start[:, None] + torch.arange(new.shape[2], device=start.device)
     return cache.scatter_(2, positions[:, None, :, None].expand_as(new), new)
-
-
-def int8_matmul(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
-    """x [..., in], rounded to 8 bits row by row, times int8 weight [in, out] with its scale [out]."""
-    peak = x.abs().amax(-1, keepdim=True)
-    unit = x / peak  # a row of zeros gives NaN, which rounds to some integer and is multiplied by zero
-    if not torch.onnx.is_in_onnx_export():
-        return (127 * unit).nan_to_num().round() @ weight.float() * scale / 127 * peak
-    step, zero = torch.tensor(1 / 127), torch.tensor(128, dtype=torch.uint8)
-    rows = torch.onnx.ops.symbolic(
-        "QuantizeLinear", [unit, step, zero], dtype=torch.uint8, shape=x.shape, version=OPSET
-    )
-    product = torch.onnx.ops.symbolic(
-        "com.microsoft::MatMulIntegerToFloat",
-        [rows, weight, step, scale, zero],
-        dtype=x.dtype,
-        shape=(*x.shape[:-1], weight.shape[1]),
-        version=1,
-    )
-    return product * peak

@@ -1,8 +1,4 @@
-"""int8 with a scale for each row of activations, and fp16.
-
-A row's scale comes from that row alone and the integer sums are exact, so a result never depends on the
-rest of its batch. Outlier channels are first evened out against the weights, as in SmoothQuant.
-"""
+"""Converting to int8 or fp16. Outlier channels are evened out against the weights, as in SmoothQuant."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,40 +8,12 @@ from torch import Tensor, nn
 
 from kcvqg_export.causal import CausalModel
 from kcvqg_export.encoders import VisionTower
+from kcvqg_export.int8 import SMALLEST_PEAK, Int8Dense, Int8Table
 from kcvqg_export.layers import Block, CrossAttention, Dense, Mlp, SelfAttention, Table, replace_modules
-from kcvqg_export.ops import int8_matmul
 
-SMOOTHING = 0.5  # 0 leaves the activations' outliers where they are; 1 moves them all into the weights
-SMALLEST_PEAK = 1e-12
-
-
-def _int8_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
-    scale = weight.abs().amax(-1, keepdim=True).clamp(min=SMALLEST_PEAK) / 127
-    return (weight / scale).round().to(torch.int8), scale
-
-
-class Int8Dense(nn.Module):
-    def __init__(self, dense: Dense, smoothing: Tensor | None) -> None:
-        super().__init__()
-        weight, scale = _int8_rows(dense.weight.data)
-        self.weight, self.scale = nn.Buffer(weight.T.contiguous()), nn.Buffer(scale[:, 0].contiguous())
-        self.bias = dense.bias
-        self.smoothing = None if smoothing is None else nn.Buffer(smoothing)
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = int8_matmul(x if self.smoothing is None else x * self.smoothing, self.weight, self.scale)
-        return y if self.bias is None else y + self.bias
-
-
-class Int8Table(nn.Module):
-    def __init__(self, table: Table) -> None:
-        super().__init__()
-        self.weight, self.scale = map(nn.Buffer, _int8_rows(table.weight.data))
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return nn.functional.embedding(tokens, self.weight).float() * nn.functional.embedding(
-            tokens, self.scale
-        )
+# For scales by row and for fixed ones: 0 leaves the activations' outliers, 1 moves them all into the weights.
+SMOOTHING, FIXED_SMOOTHING = 0.5, 0.75
+HEADROOM = 1.25  # of a fixed scale, over the largest value in calibration
 
 
 def to_fp16(root: nn.Module) -> None:
@@ -69,19 +37,22 @@ def to_int8(root: nn.Module, calibrate: Callable[[], object]) -> None:
     for hook in hooks:
         hook.remove()
 
-    feeders = _feeders(root)
+    feeders, fixed = _feeders(root), _bounded(root)
+    modules = list(root.modules())
+    after_gelu = {module.down for module in modules if isinstance(module, Mlp) and not module.gated}
+    # Attention's averages have no outliers that repay another pass.
     unsmoothed = {
-        module.out for module in root.modules() if isinstance(module, SelfAttention | CrossAttention)
-    }
+        module.out for module in modules if isinstance(module, SelfAttention | CrossAttention)
+    } - fixed
     factors: dict[nn.Module, Tensor] = {}
-    # Last layer first: folding into a gated MLP's `up` changes that layer's weights.
+    # Last layer first: folding into a layer's outputs changes its weights.
     for dense in reversed([module for module in seen if isinstance(module, Dense)]):
-        if dense in unsmoothed:  # attention's averages have no outliers that repay another pass
+        if dense in unsmoothed | after_gelu:
             continue
         rows, feeder = torch.cat(seen[dense]), feeders.get(dense)
         if isinstance(feeder, nn.LayerNorm):
             rows = rows - _centre(feeder, dense, rows)
-        factor = _smoothing(rows, dense.weight)
+        factor = (_fixed_smoothing if dense in fixed else _smoothing)(rows, dense.weight)
         dense.weight.data = dense.weight / factor
         if feeder is None:
             factors[dense] = factor
@@ -90,10 +61,26 @@ def to_int8(root: nn.Module, calibrate: Callable[[], object]) -> None:
 
     def quantized(_: str, module: nn.Module) -> nn.Module | None:
         if isinstance(module, Dense) and module not in exact:
-            return Int8Dense(module, factors.get(module))
+            return Int8Dense(
+                module, factors.get(module), fixed=module in fixed, after_gelu=module in after_gelu
+            )
         return Int8Table(module) if isinstance(module, Table) else None
 
     replace_modules(root, quantized)
+
+
+def _bounded(root: nn.Module) -> set[nn.Module]:
+    """The layers that can have a fixed scale: they read a norm, or averages of values made from one."""
+    bounded: set[nn.Module] = set()
+    for module in root.modules():
+        if isinstance(module, Block):
+            attention = module.attention
+            bounded |= {attention.qkv, module.mlp.up}
+            if attention.heads == attention.kv_heads:  # or heads would have to share their smoothing
+                bounded.add(attention.out)
+        elif isinstance(module, CrossAttention):
+            bounded.add(module.query)
+    return bounded
 
 
 def _feeders(root: nn.Module) -> dict[nn.Module, nn.Module]:
@@ -102,6 +89,8 @@ def _feeders(root: nn.Module) -> dict[nn.Module, nn.Module]:
     for module in root.modules():
         if isinstance(module, Block) and not module.post_norm:
             feeders |= {module.attention.qkv: module.norm1, module.mlp.up: module.norm2}
+        elif isinstance(module, SelfAttention):
+            feeders[module.out] = module.qkv
         elif isinstance(module, CrossAttention):
             feeders[module.query] = module.norm
         elif isinstance(module, CausalModel):
@@ -132,8 +121,15 @@ def _smoothing(rows: Tensor, weight: Tensor) -> Tensor:
     return prominence(weight) ** (1 - SMOOTHING) / prominence(rows) ** SMOOTHING
 
 
+def _fixed_smoothing(rows: Tensor, weight: Tensor) -> Tensor:
+    """The factor for each input channel that also brings the rows into the range of a byte."""
+    peaks, sizes = (each.clamp(min=SMALLEST_PEAK) for each in (rows.abs().amax(0), weight.norm(dim=0)))
+    factor = sizes ** (1 - FIXED_SMOOTHING) / peaks.clamp(min=peaks.median()) ** FIXED_SMOOTHING
+    return factor * 127 / (HEADROOM * (peaks * factor).max())
+
+
 def _scale_outputs(module: nn.Module, factor: Tensor) -> None:
-    """Scale a module's last `len(factor)` outputs: all of a norm's, or the values half of a gated layer's."""
+    """Scale a module's last `len(factor)` outputs: all of a norm's, or a layer's values."""
     for parameter in module.parameters():
         parameter.data = parameter.data.clone()
         parameter.data[-len(factor) :] *= factor.view(-1, *[1] * (parameter.ndim - 1))

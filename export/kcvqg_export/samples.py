@@ -6,10 +6,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from kcvqg import prompts
+from kcvqg.bundle import Target
 from kcvqg.discriminator import CANDIDATES, hints
 from kcvqg.images import normalize, read_picture
 from kcvqg.reference import Arrays
-from kcvqg.tokens import Tokenizer, last_positions, pad
+from kcvqg.tokens import Tokenizer, last_positions, pad, share_tokens
 from kcvqg_export import DATA, SAMPLE_PHOTO
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.torch_engine import eager_graph
@@ -47,16 +48,18 @@ CHECK: Sequence[Example] = (
 def calibration_inputs(model: Kcvqg) -> dict[str, Arrays]:
     photos = [Image.open(DATA / name) for name in ("coffee.jpg", "rocket.jpg")]
     views = [ImageOps.crop(photo, border * photo.height // 10) for border in range(4) for photo in photos]
-    return _inputs(model, views, CALIBRATION)
+    return _inputs(model, views, CALIBRATION, "cpu")
 
 
-def check_inputs(model: Kcvqg) -> dict[str, Arrays]:
+def check_inputs(model: Kcvqg, target: Target) -> dict[str, Arrays]:
     """Inputs that calibration has not seen."""
     photo = Image.open(SAMPLE_PHOTO)
-    return _inputs(model, [photo, ImageOps.mirror(photo)], CHECK)
+    return _inputs(model, [photo, ImageOps.mirror(photo)], CHECK, target)
 
 
-def _inputs(model: Kcvqg, photos: Sequence[Image.Image], examples: Sequence[Example]) -> dict[str, Arrays]:
+def _inputs(
+    model: Kcvqg, photos: Sequence[Image.Image], examples: Sequence[Example], target: Target
+) -> dict[str, Arrays]:
     inputs: dict[str, Arrays] = {}
 
     def run(graph: str, **arrays: np.ndarray) -> Arrays:
@@ -104,4 +107,8 @@ def _inputs(model: Kcvqg, photos: Sequence[Image.Image], examples: Sequence[Exam
         "memory_keys": focus["memory_keys"],
         "memory_values": focus["memory_values"],
     }
+    if target == "cpu":
+        llm = inputs["llm"]
+        llm |= share_tokens([row[: last + 1] for row, last in zip(llm["tokens"], llm["last"], strict=True)])
+        inputs["decoder"]["extra"] = inputs["decoder"]["tokens"][:, 1:8]
     return inputs

@@ -13,6 +13,7 @@ from kcvqg.bundle import (
     FORMAT,
     GPU_TOKENS,
     KINDS,
+    LEXICON,
     MANIFEST,
     PROBE,
     REFERENCE,
@@ -39,9 +40,11 @@ from kcvqg_export.graphs import export_graph, export_probe, signature
 from kcvqg_export.layers import SelfAttention
 from kcvqg_export.lora import merge_adapters
 from kcvqg_export.model import GRAPHS, Kcvqg
+from kcvqg_export.packed_attention import pack_attention
 from kcvqg_export.progress import console, progress
 from kcvqg_export.quantize import to_fp16, to_int8
 from kcvqg_export.samples import calibration_inputs, check_inputs
+from kcvqg_export.shortlist import ShortlistDecoder, word_tables
 from kcvqg_export.staging import files_in
 from kcvqg_export.torch_engine import TorchEngine
 from kcvqg_export.verify import check
@@ -67,6 +70,7 @@ def start_bundle(model: Kcvqg, folder: Path, target: Target) -> Bundle:
     """Write all that needs no ONNX: enough for `device="torch"`, given tags."""
     model.save(folder / WEIGHTS)
     merge_adapters(model)
+    causal = {"llm": model.llm, "decoder": model.decoder}
     manifest = Manifest(
         format=FORMAT,
         target=target,
@@ -74,15 +78,23 @@ def start_bundle(model: Kcvqg, folder: Path, target: Target) -> Bundle:
         image=model.image_format,
         text=model.text_format,
         graphs={},
-        caches={"llm": _cache_shape(model.llm, target), "decoder": _cache_shape(model.decoder, target)},
+        caches={graph: _cache_shape(each, target) for graph, each in causal.items()},
         files={},
     )
     bundle = Bundle(folder, manifest)
     for graph, path in model.tokenizers.items():
         shutil.copyfile(path, bundle.tokenizer(graph))
+    sizes = {graph: len(each.embed.weight) for graph, each in causal.items()}
+    codecs = {graph: Tokenizer(bundle.tokenizer(graph)) for graph in sizes}
+    save_file({graph: token_kinds(codecs[graph], size) for graph, size in sizes.items()}, folder / KINDS)
+    if target == "cpu":
+        save_file(
+            tables := word_tables(codecs["decoder"], sizes["decoder"], model.followers), folder / LEXICON
+        )
+        model.set_submodule("decoder", ShortlistDecoder(model.decoder, tables["shortlist"]))
     reference: Arrays = {}
     eager = TorchEngine(bundle, model)
-    for graph, inputs in check_inputs(model).items():
+    for graph, inputs in check_inputs(model, target).items():
         outputs = run_graph(eager, partial(eager.bind, graph), inputs, manifest.caches.get(graph))
         manifest.graphs[graph] = signature(graph, inputs, outputs)
         manifest.graphs[graph].outputs.pop("next_logits", None)
@@ -91,9 +103,6 @@ def start_bundle(model: Kcvqg, folder: Path, target: Target) -> Bundle:
                 f"{graph}/{side}/{name}": np.ascontiguousarray(array) for name, array in arrays.items()
             }
     save_file(reference, folder / REFERENCE)
-    sizes = {graph: reference[f"{graph}/output/logits"].shape[1] for graph in manifest.caches}
-    kinds = {graph: token_kinds(Tokenizer(bundle.tokenizer(graph)), size) for graph, size in sizes.items()}
-    save_file(kinds, folder / KINDS)
     _write_licences(bundle)
     return bundle
 
@@ -108,6 +117,9 @@ def write_graphs(model: Kcvqg, bundle: Bundle, graphs: Sequence[str] = GRAPHS) -
         inputs = {name: stored[name] for name in bundle.manifest.graphs[graph].inputs}
         if target == "cpu":
             to_int8(module, partial(run_graph, eager, partial(eager.bind, graph), calibration[graph], cache))
+            pack_attention(module)
+            if isinstance(module, ShortlistDecoder):
+                module.split()
         else:
             to_fp16(module)
         engine = OrtEngine(bundle)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kcvqg.engine import Tensor
 from kcvqg.host_model import HostModel
-from kcvqg.tokens import last_positions, pad
+from kcvqg.tokens import last_positions, pad, share_tokens
 
 if TYPE_CHECKING:
     from kcvqg.host_engine import HostEngine
@@ -22,8 +22,10 @@ class GraphModel(HostModel):
             engine.bundle.kinds(graph),
         )
         self._cache = engine.bundle.manifest.caches[graph].empty(engine, self.rows, length)
+        self._shares = "kept" in engine.bundle.manifest.graphs[graph].inputs
         self._primed = 1  # rows that hold the prefix; the others' memory is untouched until they are needed
         self._offset = 0
+        engine.bind(graph)  # loads it, so that the first request need not
         if prefix:
             self.reset(1, {})
             self.logits([0], [prefix], [0])
@@ -49,7 +51,8 @@ class GraphModel(HostModel):
         order = [sequences.index(sequence) for sequence in self._slots]
         rows = [tokens[index] for index in order]
         start = np.array([self._offset + starts[index] for index in order], np.int64)
-        logits = self._run(tokens=pad(rows), start=start, last=last_positions(rows))["logits"]
+        sharing = share_tokens(rows, same_past=not any(starts)) if self._shares else {}
+        logits = self._run(tokens=pad(rows), start=start, last=last_positions(rows), **sharing)["logits"]
         return logits if order == sorted(order) else logits[np.argsort(order)]
 
     def _compact(self, lengths: Mapping[int, int]) -> None:

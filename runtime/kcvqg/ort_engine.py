@@ -1,7 +1,9 @@
 """The ONNX Runtime engine, on the CPU."""
 
+import mmap
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from math import prod
 from types import ModuleType
 from typing import Any
 
@@ -9,8 +11,10 @@ import numpy as np
 
 from kcvqg.bundle import PROBE, PROBE_WIDTH, Bundle
 from kcvqg.cores import available_cores
-from kcvqg.engine import UPDATED, Graph, Tensor
+from kcvqg.engine import UPDATED, Graph, LanguageModel, Tensor
 from kcvqg.errors import DeviceError, KcvqgError
+from kcvqg.graph_model import GraphModel
+from kcvqg.guessing_model import GuessingModel
 from kcvqg.host_engine import HostEngine
 
 
@@ -37,6 +41,13 @@ class OrtEngine(HostEngine):
         self._options.log_severity_level = 4  # errors reach the caller as exceptions
         # Each graph has its own threads. Spinning between runs, they would starve the next graph's.
         self._options.add_session_config_entry("session.force_spinning_stop", "1")
+        # The fused operator takes ten times as long as the two that it replaces.
+        self._options.add_session_config_entry(
+            "optimization.disable_specified_optimizers", "SkipLayerNormFusion"
+        )
+        self._options.add_session_config_entry("session.prepack.enable_parallel", "1")
+        # Each graph would keep the most memory that it ever needed. The graphs take turns, so they can share.
+        self._options.enable_cpu_mem_arena = False
         if self._saturates():
             # Unsigned weights are exact everywhere, but take half as long again where signed ones are too.
             self._options.add_session_config_entry("session.x64quantprecision", "1")
@@ -48,6 +59,15 @@ class OrtEngine(HostEngine):
 
     def put(self, array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array)
+
+    def zeros(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+        # NumPy would ask for huge pages, and a KV cache's unused slots would then take memory too.
+        pages = mmap.mmap(-1, prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+        return np.frombuffer(pages, dtype).reshape(shape)
+
+    def language_model(self, graph: str, length: int, prefix: Sequence[int] = ()) -> LanguageModel:
+        guesses = "extra" in self.bundle.manifest.graphs[graph].inputs
+        return (GuessingModel if guesses else GraphModel)(self, graph, length, prefix)
 
     def bind(self, graph: str, state: Mapping[str, np.ndarray] | None = None) -> Graph:
         session = self._session(graph)

@@ -8,6 +8,7 @@ from kcvqg.words import find_phrase
 NO_KNOWLEDGE = "no knowledge"
 # The decoder's other tasks. A caller's topic is lower case, so it cannot be one of them.
 CAPTION_TASK, TRIPLET_TASK, PARSE_TASK = "Caption", "Triplet", "Parse"
+QUESTION_LABEL = "Q"
 PROMPT_OBJECTS = 3  # how many of the photo's objects the decoder is told
 
 FACT_INSTRUCTION = "True facts\n"
@@ -75,4 +76,4 @@ def decoder_prompt(
         "Topic": topic,
         "Answer": answer,
     }
-    return "".join(f"{label} {value}\n" for label, value in fields.items() if value) + "Q"
+    return "".join(f"{label} {value}\n" for label, value in fields.items() if value) + QUESTION_LABEL

@@ -6,6 +6,7 @@ import numpy as np
 
 from kcvqg.bundle import REFERENCE, Bundle, CacheShape, Target
 from kcvqg.engine import Engine, Graph, Tensor
+from kcvqg.tokens import share_tokens
 
 Arrays = dict[str, np.ndarray]
 
@@ -31,6 +32,8 @@ def run_graph(
         "start": last + 1,
         "last": 0 * last,
     }
+    if "kept" in inputs:
+        step |= share_tokens(step["tokens"].tolist(), same_past=False)
     return {"logits": logits, "next_logits": engine.get(run(**inputs | step)["logits"])}
 
 

@@ -45,3 +45,19 @@ def pad(rows: Sequence[Sequence[int]], length: int | None = None, value: int = 0
 
 def last_positions(rows: Sequence[Sequence[int]]) -> np.ndarray:
     return np.array([len(row) - 1 for row in rows], np.int64)
+
+
+def share_tokens(rows: Sequence[Sequence[int]], *, same_past: bool = True) -> dict[str, np.ndarray]:
+    """Graph inputs that spare it the padding and, with `same_past`, the beginnings that rows have in common.
+
+    `kept` lists the places in the flattened `pad(rows)` to compute, and `spread` is each token's index there.
+    """
+    length, kept = max(map(len, rows)), list[int]()
+    spread, known = np.zeros((len(rows), length), np.int64), dict[tuple[int, int], int]()
+    for number, row in enumerate(rows):
+        index = -1 if same_past else -1 - number
+        for place, token in enumerate(row):
+            spread[number, place] = index = known.setdefault((index, token), len(kept))
+            if index == len(kept):
+                kept.append(number * length + place)
+    return {"kept": np.array(kept, np.int64), "spread": spread}

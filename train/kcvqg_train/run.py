@@ -15,8 +15,10 @@ from torch import Tensor
 from kcvqg.bundle import Bundle
 from kcvqg.errors import KcvqgError
 from kcvqg.personal import find_personal
-from kcvqg.prompts import CAPTION_TASK, NO_KNOWLEDGE, PARSE_TASK, TRIPLET_TASK, tag_prompt
+from kcvqg.prompts import CAPTION_TASK, NO_KNOWLEDGE, PARSE_TASK, TRIPLET_TASK, sentence, tag_prompt
 from kcvqg.tags import Tagger
+from kcvqg.tokens import Tokenizer
+from kcvqg.triplets import triplet_line
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.progress import console
 from kcvqg_export.recipe import Recipe
@@ -27,6 +29,7 @@ from kcvqg_train.course import EPOCH, GROUNDWORK, Course, shown_names
 from kcvqg_train.data import GENERAL_TOPIC, Example, Label, Row, TextRow, rated_facts
 from kcvqg_train.decoder_training import Student, train_decoder
 from kcvqg_train.discriminator_training import fit_sense, positives, train_discriminator
+from kcvqg_train.followers import find_followers
 from kcvqg_train.lessons import Lesson
 from kcvqg_train.llm_tuning import tune_llm
 from kcvqg_train.tagging import NameFinder, Pairing, count_mentions
@@ -45,6 +48,16 @@ class Data:
     names: Sequence[str]  # the tag vocabulary
     text_only: Sequence[TextRow] = ()
 
+    def targets(self) -> list[str]:
+        """Every text that the decoder is taught to write."""
+        rows = [*self.rows, *self.text_only]
+        return [
+            *(sentence(each.question, "?") for each in rows),
+            *(example.question for example in self.examples),
+            *(f"{triplet_line(row.triplet)}\n" for row in rows if row.triplet),
+            *(sentence(caption, ".") for label in self.labels for caption in label.captions),
+        ]
+
 
 class Run:
     """The model, and the data as the frozen models see it."""
@@ -62,6 +75,10 @@ class Run:
         self._llm: object = start if isinstance(start, Recipe) else file_stamp(start)  # names its adapter
         torch.manual_seed(seed)
         self.model = Kcvqg(start) if isinstance(start, Recipe) else Kcvqg.load(start)
+        if isinstance(start, Recipe) or self.model.followers:  # weights without them score every token
+            self.model.followers |= find_followers(
+                Tokenizer(self.model.tokenizers["decoder"]), data.targets()
+            )
         recipe = self.model.recipe
         folder = work.path("encoders", recipe.vision, recipe.fact_encoder)
         self.encoders = frozen.partial_bundle(
