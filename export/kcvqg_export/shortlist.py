@@ -1,6 +1,7 @@
 """The decoder as a CPU runs it: it checks guessed tokens, and scores only likely ones."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import torch
@@ -41,13 +42,17 @@ class ShortlistDecoder(nn.Module):
 
     def __init__(self, model: CausalModel, shortlist: np.ndarray) -> None:
         super().__init__()
-        self.model, self.shortlist = model, torch.tensor(shortlist).long()
-        self.split_head: SplitHead | None = None
+        self.model, self._shortlist = model, torch.tensor(shortlist).long()
+        self._gain = cast(nn.LayerNorm, model.norm).weight.detach().clone()  # before any smoothing
+        self.unlisted: UnlistedHead | None = None
 
-    def split(self) -> None:
-        """Once the model is in int8."""
-        assert isinstance(self.model.head, Int8Dense)
-        self.split_head = SplitHead(self.model.head, self.shortlist)
+    def shorten(self) -> None:
+        """Cut the output layer down to the shortlist, once the model is in int8."""
+        head, norm = self.model.head, self.model.norm
+        assert isinstance(head, Int8Dense) and isinstance(norm, nn.LayerNorm) and head.bias is not None
+        self.unlisted = UnlistedHead(self._gain / norm.weight.data, head.bias.data.clone())
+        for tensor in (head.weight, head.scale, head.bias):
+            tensor.data = tensor[..., self._shortlist].contiguous()
 
     def forward(
         self,
@@ -64,27 +69,19 @@ class ShortlistDecoder(nn.Module):
         states = self.model.states(tokens, context)
         places = (last[:, None] + torch.arange(-GUESSES, 1)).clamp(min=0)
         x = self.model.norm(states.gather(1, places[..., None].expand(-1, -1, states.shape[2])))
-        if self.split_head:
-            return self.split_head(x, extra), *context.updated
-        columns = torch.cat([self.shortlist.expand(len(extra), -1), extra], 1)
+        if self.unlisted:
+            others = self.unlisted(x, extra, self.model.embed(extra))
+            return torch.cat([self.model.head(x), others], 2), *context.updated
+        columns = torch.cat([self._shortlist.expand(len(extra), -1), extra], 1)
         return self.model.head(x).gather(2, columns[:, None].expand(-1, GUESSES + 1, -1)), *context.updated
 
 
-class SplitHead(nn.Module):
-    """Takes `head` apart into the shortlist's columns, and a table of which only the pages used are read."""
+class UnlistedHead(nn.Module):
+    """Scores single tokens by their embeddings, which are also the rows of GPT-2's output layer."""
 
-    def __init__(self, head: Int8Dense, shortlist: Tensor) -> None:
+    def __init__(self, unsmoothing: Tensor, bias: Tensor) -> None:
         super().__init__()
-        assert head.bias is not None and head.smoothing is None
-        self.weight = nn.Buffer(head.weight.T.contiguous())
-        self.scale, self.bias = nn.Buffer(head.scale.clone()), nn.Buffer(head.bias.data.clone())
-        for tensor in (head.weight, head.scale, head.bias):
-            tensor.data = tensor[..., shortlist].contiguous()
-        self.listed = head
+        self.unsmoothing, self.bias = nn.Buffer(unsmoothing), nn.Buffer(bias[:, None])
 
-    def forward(self, x: Tensor, extra: Tensor) -> Tensor:
-        def rows(table: Tensor) -> Tensor:
-            return nn.functional.embedding(extra, table)
-
-        scale, bias = (rows(each[:, None]).mT for each in (self.scale, self.bias))
-        return torch.cat([self.listed(x), x @ rows(self.weight).float().mT * scale + bias], 2)
+    def forward(self, x: Tensor, tokens: Tensor, embeddings: Tensor) -> Tensor:
+        return x * self.unsmoothing @ embeddings.mT + nn.functional.embedding(tokens, self.bias).mT

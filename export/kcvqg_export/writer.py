@@ -119,7 +119,7 @@ def write_graphs(model: Kcvqg, bundle: Bundle, graphs: Sequence[str] = GRAPHS) -
             to_int8(module, partial(run_graph, eager, partial(eager.bind, graph), calibration[graph], cache))
             pack_attention(module)
             if isinstance(module, ShortlistDecoder):
-                module.split()
+                module.shorten()
         else:
             to_fp16(module)
         engine = OrtEngine(bundle)

@@ -13,7 +13,7 @@ from kcvqg.graph_model import GraphModel
 from kcvqg.images import normalize, read_picture
 
 # One photo already fills the matrix products, so a batch of them would only cost memory.
-ROWS = {"vision": 1, "llm": 40, "fact_encoder": 40}
+ROWS = {"vision": 1, "text": 4, "llm": 40, "fact_encoder": 12}
 OTHER_ROWS = 8
 
 
