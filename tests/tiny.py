@@ -6,10 +6,12 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from bench.random_bundle import save_source
 from kcvqg import prompts
+from kcvqg.tokens import Tokenizer as Codec
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.recipe import Recipe
 from kcvqg_export.samples import CALIBRATION, CHECK
 from kcvqg_train.data import written_examples
+from kcvqg_train.followers import find_followers
 
 NAMES = ["cat", "black cat", "cup", "rocket", "spoon", "tower", "table", "lamp", "sky", "zebra"]
 VOCABULARY = 2048
@@ -95,4 +97,6 @@ def random_model(recipe):
     for name, tensor in model.trained().items():
         if not tensor.any():
             tensor.normal_(std=0.01 if name.startswith("llm") else 0.1)
+    questions = [example.question for example in written_examples()[::100]]
+    model.followers = find_followers(Codec(model.tokenizers["decoder"]), questions)
     return model

@@ -34,7 +34,7 @@ class GuessingModel(GraphModel):
         self._guessers = [Guesser(self._lexicon, self.kinds, prompt) for prompt in prompts]
         self._begun = sequences["count"].tolist()
         extras = list(map(self._relatives, prompts))
-        self._columns = [np.concatenate([self._lexicon.shortlist, extra]) for extra in extras]
+        self._columns = [np.append(self._lexicon.shortlist, np.array(extra, np.intp)) for extra in extras]
         super().begin(
             prompts, sequences, {**memory, "extra": pad(extras, max(LEAST_EXTRA, *map(len, extras)))}
         )

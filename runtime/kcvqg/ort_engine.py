@@ -47,7 +47,7 @@ class OrtEngine(HostEngine):
         )
         self._options.add_session_config_entry("session.prepack.enable_parallel", "1")
         # Each graph would keep the most memory that it ever needed. The graphs take turns, so they can share.
-        self._options.enable_cpu_mem_arena = False
+        self._options.enable_cpu_mem_arena = self._options.enable_mem_pattern = False
         if self._saturates():
             # Unsigned weights are exact everywhere, but take half as long again where signed ones are too.
             self._options.add_session_config_entry("session.x64quantprecision", "1")
