@@ -5,7 +5,7 @@ GPU_BUNDLE := build/gpu-bundle
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 EXPORTER := .venv/demo.stamp $(wildcard runtime/kcvqg/*.py export/kcvqg_export/*.py export/kcvqg_export/data/*)
 
-.PHONY: demo test lint kernels engines-check gpu-check wheels
+.PHONY: demo test lint kernels engines-check gpu-check wheels peers
 
 demo: $(BUNDLE)/manifest.json
 	$(BIN)/kcvqg ask export/kcvqg_export/data/cat.jpg --topic history --bundle $(BUNDLE)
@@ -42,6 +42,34 @@ gpu-check:
 wheels:
 	$(PYTHON) -m pip download --quiet --only-binary :all: $(WHEEL_OPTIONS) --constraint constraints.txt \
 	  --dest $(WHEELS) $(SMALL_PACKAGES)
+
+# The systems that bench.speed compares kcvqg with. Each step is kept, so a stopped run resumes.
+PEERS := build/peers
+LLAMA_VERSION := 0.3.38
+LLAMA_SOURCE := $(PEERS)/llama_cpp_python-$(LLAMA_VERSION)
+
+peers: $(PEERS)/llama.stamp $(PEERS)/optimum.stamp
+	$(BIN)/python -m bench.peers.prepare $(PEERS) $(LLAMA_SOURCE)/vendor/llama.cpp/convert_hf_to_gguf.py
+
+$(LLAMA_SOURCE).stamp: | .venv/demo.stamp
+	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest $(PEERS) llama-cpp-python==$(LLAMA_VERSION)
+	tar -xzf $(LLAMA_SOURCE).tar.gz -C $(PEERS)
+	touch $@
+
+# Only the libraries that llama-cpp-python loads: its own build adds others, and takes far longer.
+$(PEERS)/llama.stamp: $(LLAMA_SOURCE).stamp | .venv/dev.stamp
+	$(BIN)/cmake -S $(LLAMA_SOURCE)/vendor/llama.cpp -B $(LLAMA_SOURCE)/build -DCMAKE_BUILD_TYPE=Release \
+	  -DGGML_NATIVE=ON -DLLAMA_BUILD_MTMD=ON -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
+	$(BIN)/cmake --build $(LLAMA_SOURCE)/build --target mtmd --parallel $$(getconf _NPROCESSORS_ONLN)
+	$(INSTALL) --upgrade --no-deps --target $(PEERS)/site --config-settings wheel.cmake=false $(LLAMA_SOURCE) diskcache
+	cp -RP $(LLAMA_SOURCE)/build/bin $(PEERS)/site/llama_cpp/lib
+	touch $@
+
+# Optimum needs an older transformers than kcvqg does.
+$(PEERS)/optimum.stamp: bench/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)/optimum
+	$(PEERS)/optimum/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 $(BUNDLE)/manifest.json: $(EXPORTER)
 	$(BIN)/kcvqg-export --out $(BUNDLE)

@@ -1,18 +1,38 @@
-"""Counting the tokens that a run reads and writes or, for random weights, holding it to a real run's."""
+"""Counting a run's tokens and graph passes or, for random weights, holding it to a real run's lengths."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kcvqg.engine import Engine, LanguageModel, Tensor
+from kcvqg.engine import Engine, Graph, LanguageModel, Tensor
 from kcvqg_kernels.select_token import CUT, ENDED, LIVE, MAX_TOKENS
 
 PLAIN_WORDS = 700  # in a random bundle's tokenizer, object names follow from here
 
 Lengths = dict[str, list[int]]  # by graph, the tokens written for each sequence in turn
+
+
+class Pass(NamedTuple):
+    graph: str
+    rows: int
+    tokens: int  # in all rows, without padding
+
+
+@dataclass
+class Tally:
+    read: int = 0  # prompt tokens
+    written: Lengths = field(default_factory=lambda: defaultdict(list))
+    passes: list[Pass] = field(default_factory=list)
+
+    def computed(self, graph: str) -> int:
+        """The photos, topics, facts or questions that went through a graph."""
+        if graph in self.written:
+            return len(self.written[graph])
+        return sum(each.rows for each in self.passes if each.graph == graph)
 
 
 class Meter:
@@ -23,12 +43,24 @@ class Meter:
         self.reset()
 
     def reset(self) -> None:
-        self.read = 0
-        self.written: Lengths = defaultdict(list)
+        self.tally = Tally()
         self.limits: dict[str, Iterator[int]] = {graph: cycle(each) for graph, each in self._pace.items()}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
+
+    def bind(self, graph: str, state: Mapping[str, Tensor] | None = None) -> Graph:
+        bound = self._engine.bind(graph, state)
+
+        def run(**inputs: Tensor) -> dict[str, Tensor]:
+            rows = len(next(iter(inputs.values())))
+            tokens = (
+                rows + int(inputs["last"].sum()) if "last" in inputs else np.size(inputs.get("tokens", ()))
+            )
+            self.tally.passes.append(Pass(graph, rows, tokens or rows))
+            return bound(**inputs)
+
+        return run
 
     def language_model(self, graph: str, length: int, prefix: Sequence[int] = ()) -> LanguageModel:
         return _MeteredModel(self, graph, self._engine.language_model(graph, length, prefix))
@@ -42,8 +74,11 @@ class _MeteredModel:
     def begin(
         self, prompts: Sequence[Sequence[int]], sequences: np.ndarray, memory: Mapping[str, Tensor]
     ) -> None:
-        self._meter.read += sum(map(len, prompts))
+        tally, read = self._meter.tally, sum(map(len, prompts))
+        tally.read += read
+        tally.passes.append(Pass(self._graph, len(prompts), read))
         self._begun = sequences["count"].copy()  # tokens that came with the prompt
+        self._counts: np.ndarray | None = None
         if limits := self._meter.limits.get(self._graph):
             paced = self._begun + list(islice(limits, len(prompts)))
             sequences["limit"] = np.minimum(sequences["limit"], paced)
@@ -54,9 +89,13 @@ class _MeteredModel:
         self._model.step()
 
     def sequences(self) -> np.ndarray:
-        sequences = self._model.sequences()
+        sequences, tally = self._model.sequences(), self._meter.tally
+        if self._counts is not None:  # after a step, which may give a sequence several tokens
+            gained = int((sequences["count"] - self._counts).sum())
+            tally.passes.append(Pass(self._graph, gained, gained))
+        self._counts = sequences["count"].copy()
         if LIVE not in sequences["state"]:
-            self._meter.written[self._graph] += (sequences["count"] - self._begun).tolist()
+            tally.written[self._graph] += (sequences["count"] - self._begun).tolist()
             if self._graph in self._meter.limits:  # or the pipeline would drop them as cut off
                 sequences = sequences.copy()
                 sequences["state"][sequences["state"] == CUT] = ENDED

@@ -1,93 +1,101 @@
-"""The requests that are timed, and the four ways of asking them."""
+"""The four ways of asking that are timed."""
 
-import io
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import cycle
-from pathlib import Path
-from random import Random
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from bench.metering import Lengths, Meter
-from kcvqg import KcvqgError, Question, QuestionGenerator, Request
+from bench.metering import Tally
+from kcvqg import Question, Request
 from kcvqg.pipeline import STAGES
-from kcvqg_export import DATA
-from kcvqg_train.data import written_examples
+
+COMPUTED = {"photos": "vision", "topics": "text", "facts": "llm", "fact_vectors": "fact_encoder"}
 
 
 @dataclass(frozen=True)
 class Timed:
     seconds: Sequence[float]  # for each request or, in a batch, their mean
     questions: Sequence[Question]
-    read: int  # prompt tokens
-    written: Lengths
+    tally: Tally
 
-    def summary(self) -> dict[str, object]:
+    @property
+    def median_ms(self) -> float:
+        return 1000 * float(np.median(self.seconds))
+
+    def summary(self) -> dict[str, Any]:
+        """Counts are per request."""
         count = len(self.questions)
         return {
-            "median_ms": 1000 * float(np.median(self.seconds)),
+            "median_ms": self.median_ms,
             "p95_ms": 1000 * float(np.percentile(self.seconds, 95)),
             "seconds_per_1000": 1000 * float(np.mean(self.seconds)),
             "stages_ms": {
                 stage: float(np.median([q.timings[stage] for q in self.questions])) for stage in STAGES
             },
-            "tokens_read": self.read / count,
-            "tokens_written": sum(map(sum, self.written.values())) / count,
-            "facts": sum(len(q.candidates) - 1 for q in self.questions) / count,
+            "tokens_read": self.tally.read / count,
+            "tokens_written": sum(map(sum, self.tally.written.values())) / count,
+            "objects": sum(len(q.objects) for q in self.questions) / count,
+            "facts": sum(len(facts(q)) for q in self.questions) / count,
         }
 
-
-def make_requests(folder: Path | None, count: int, *, decoded: bool) -> list[Request]:
-    """Each with its own topic. The photos are the folder's JPEG files, or the package's three at VGA size."""
-    topics = sorted({example.topic for example in written_examples()})
-    if count > len(topics):
-        raise KcvqgError(f"there are topics for at most {len(topics)} requests")
-    photos: list[bytes] = []
-    for path in sorted((folder or DATA).iterdir()):
-        if path.suffix.lower() in (".jpg", ".jpeg") and len(photos) < count:
-            photos.append(path.read_bytes() if folder else _vga(path))
-    if not photos:
-        raise KcvqgError(f"{folder} has no JPEG files")
-    images = [np.asarray(Image.open(io.BytesIO(each)).convert("RGB")) if decoded else each for each in photos]
-    return list(map(Request, cycle(images), Random(0).sample(topics, len(topics))[:count]))
+    def computed(self) -> dict[str, float]:
+        """Per request, what no cache held."""
+        return {name: self.tally.computed(graph) / len(self.questions) for name, graph in COMPUTED.items()}
 
 
-def _vga(path: Path) -> bytes:
-    Image.open(path).resize((640, 480)).save(buffer := io.BytesIO(), "JPEG", quality=90)
-    return buffer.getvalue()
+def facts(question: Question) -> list[str]:
+    return [candidate.fact for candidate in question.candidates if candidate.fact]
 
 
-def measure(
-    generator: QuestionGenerator, meter: Meter, requests: Sequence[Request], warm_up: int
-) -> dict[str, Timed]:
-    """A pass finds nothing cached unless an earlier one had the same topics."""
+@dataclass(frozen=True)
+class Workload:
+    """No topic is in it twice, so a request finds nothing cached the first time that it is asked."""
 
-    def one_by_one(asked: Sequence[Request]) -> Timed:
-        meter.reset()
-        questions, seconds = [], []
-        for request in asked:
+    first: Request  # of the process
+    warm_up: Sequence[Request]
+    single: Sequence[Request]
+    batch: Sequence[Request]
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    generator: Any  # with QuestionGenerator's `see`, `ask` and `ask_many`
+    meter: Any  # with Meter's `reset` and `tally`
+
+    def one_by_one(self, requests: Sequence[Request], *, seen: bool = False) -> Timed:
+        """With `seen`, each photo goes through `see` before the clock starts."""
+        self.meter.reset()
+        questions, seconds, passes = [], [], self.meter.tally.passes
+        for request in requests:
+            before = len(passes)
+            image = self.generator.see(request.image) if seen else request.image
+            del passes[before:]
             start = time.perf_counter()
-            questions.append(generator.ask(request.image, request.topic))
+            questions.append(self.generator.ask(image, request.topic))
             seconds.append(time.perf_counter() - start)
-        return Timed(seconds, questions, meter.read, meter.written)
+        return self._timed(seconds, questions)
 
-    def together(asked: Sequence[Request]) -> Timed:
-        meter.reset()
+    def together(self, requests: Sequence[Request]) -> Timed:
+        self.meter.reset()
         start = time.perf_counter()
-        questions = list(generator.ask_many(asked))
-        return Timed([(time.perf_counter() - start) / len(asked)], questions, meter.read, meter.written)
+        questions = list(self.generator.ask_many(requests))
+        return self._timed([(time.perf_counter() - start) / len(requests)], questions)
 
-    def retitled(word: str) -> list[Request]:
-        return [replace(request, topic=f"{word} {request.topic}") for request in requests]
+    def _timed(self, seconds: Sequence[float], questions: Sequence[Question]) -> Timed:
+        timed = Timed(seconds, questions, self.meter.tally)
+        self.meter.reset()
+        return timed
 
-    one_by_one(retitled("basic")[:warm_up])
-    together(retitled("modern")[:warm_up])
+
+def all_scenarios(watch: Stopwatch, workload: Workload) -> dict[str, Timed]:
+    half = len(workload.warm_up) // 2
+    watch.one_by_one(workload.warm_up[:half])
+    watch.together(workload.warm_up[half:])
     return {
-        "cold": one_by_one(requests),
-        "warm": one_by_one(requests),
-        "follow-up": one_by_one([replace(each, image=generator.see(each.image)) for each in requests]),
-        "batch": together(retitled("everyday")),
+        "cold": watch.one_by_one(workload.single),
+        "warm": watch.one_by_one(workload.single),
+        "follow-up": watch.one_by_one(workload.single, seen=True),
+        "batch": watch.together(workload.batch),
     }
