@@ -48,20 +48,24 @@ PEERS := build/peers
 LLAMA_VERSION := 0.3.38
 LLAMA_SOURCE := $(PEERS)/llama_cpp_python-$(LLAMA_VERSION)
 
-peers: $(PEERS)/llama.stamp $(PEERS)/optimum.stamp
-	$(BIN)/python -m bench.peers.prepare $(PEERS) $(LLAMA_SOURCE)/vendor/llama.cpp/convert_hf_to_gguf.py
+peers: .venv/dev.stamp $(PEERS)/llama.stamp $(PEERS)/optimum.stamp
+	$(BIN)/python -m bench.peers.prepare $(PEERS) $(LLAMA_SOURCE)/vendor/llama.cpp/convert_hf_to_gguf.py \
+	  $(WEIGHTS:%=--weights %)
 
-$(LLAMA_SOURCE).stamp: | .venv/demo.stamp
-	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest $(PEERS) llama-cpp-python==$(LLAMA_VERSION)
+$(LLAMA_SOURCE).stamp: | .venv/dev.stamp
+	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest $(PEERS) \
+	  llama-cpp-python==$(LLAMA_VERSION)
 	tar -xzf $(LLAMA_SOURCE).tar.gz -C $(PEERS)
 	touch $@
 
 # Only the libraries that llama-cpp-python loads: its own build adds others, and takes far longer.
-$(PEERS)/llama.stamp: $(LLAMA_SOURCE).stamp | .venv/dev.stamp
+$(PEERS)/llama.stamp: $(LLAMA_SOURCE).stamp
 	$(BIN)/cmake -S $(LLAMA_SOURCE)/vendor/llama.cpp -B $(LLAMA_SOURCE)/build -DCMAKE_BUILD_TYPE=Release \
-	  -DGGML_NATIVE=ON -DLLAMA_BUILD_MTMD=ON -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
+	  -DGGML_NATIVE=ON -DLLAMA_BUILD_MTMD=ON -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF \
+	  -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
 	$(BIN)/cmake --build $(LLAMA_SOURCE)/build --target mtmd --parallel $$(getconf _NPROCESSORS_ONLN)
-	$(INSTALL) --upgrade --no-deps --target $(PEERS)/site --config-settings wheel.cmake=false $(LLAMA_SOURCE) diskcache
+	$(INSTALL) --upgrade --no-deps --target $(PEERS)/site --config-settings wheel.cmake=false \
+	  $(LLAMA_SOURCE) diskcache
 	cp -RP $(LLAMA_SOURCE)/build/bin $(PEERS)/site/llama_cpp/lib
 	touch $@
 

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import matplotlib
 import typer
@@ -18,9 +18,9 @@ TITLES = {
     "follow-up": "follow-up: the same photo, facts known",
     "batch": "batch: many photos, nothing cached",
 }
-# Each has a contrast of 3.9 or more with both white and a dark page.
+# Middle tones, which can be read on a white page and on a dark one.
 INK, OURS, THEIRS = "#777d85", "#1f7ae0", "#777d8599"
-STYLE = {"font.size": 11, "text.color": INK, "ytick.color": INK, "svg.hashsalt": "kcvqg"}
+STYLE: Any = {"font.size": 11, "text.color": INK, "ytick.color": INK, "svg.hashsalt": "kcvqg"}
 
 app = command_line()
 

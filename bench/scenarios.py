@@ -1,7 +1,7 @@
-"""The four ways of asking that are timed."""
+"""The ways of asking that are timed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from bench.metering import Tally
 from kcvqg import Question, Request
 from kcvqg.pipeline import STAGES
 
+MAX_REQUESTS = 500  # the pipeline's caches hold this many, so `warm` finds them all
 COMPUTED = {"photos": "vision", "topics": "text", "facts": "llm", "fact_vectors": "fact_encoder"}
 
 
@@ -99,3 +100,14 @@ def all_scenarios(watch: Stopwatch, workload: Workload) -> dict[str, Timed]:
         "follow-up": watch.one_by_one(workload.single, seen=True),
         "batch": watch.together(workload.batch),
     }
+
+
+def cold(watch: Stopwatch, requests: Sequence[Request]) -> dict[str, Timed]:
+    return {"cold": watch.one_by_one(requests)}
+
+
+def warm(watch: Stopwatch, asked: Mapping[str, Sequence[Request]], times: int = 1) -> dict[str, Timed]:
+    """Each list of requests `times` over, once its facts are known."""
+    for requests in asked.values():
+        watch.together(requests)
+    return {name: watch.one_by_one([*requests] * times) for name, requests in asked.items()}

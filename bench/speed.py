@@ -1,6 +1,7 @@
 """Time kcvqg beside what a user could pick instead, in one run. docs/speed.md has the method."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.util import find_spec
@@ -12,8 +13,8 @@ import typer
 from rich.console import Console
 
 from bench import peers
-from bench.scenarios import Workload, all_scenarios, facts
-from bench.speed_report import PAPER_GPU, TABLE_4, TARGETS, agreement, ratios, stored_ratings, tables
+from bench.scenarios import MAX_REQUESTS, Workload, all_scenarios, facts
+from bench.speed_report import TARGETS, Results, compare, tables
 from bench.systems import hardware, machine
 from bench.worker import Job, Outcome, launch
 from bench.workload import make_workload, write_facts
@@ -29,8 +30,6 @@ from kcvqg_export.progress import console
 
 REAL_TOKENS = Path(__file__).with_name("real_tokens.json")
 CPU_REQUESTS, GPU_REQUESTS = 16, 120
-NO_LLM = "kcvqg, llm=False"
-METHOD = ("weights", "input", "requests", "machine")
 
 app = command_line()
 
@@ -71,37 +70,39 @@ def without_llm(ours: Job, workload: Workload, outcome: Outcome) -> Outcome:
         return launch(replace(ours, llm=False, facts=write_facts(Path(folder) / "facts.csv", rows)))
 
 
-def cpu_figures(bundle: Bundle, ours: Outcome, no_llm: Outcome, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """The budgets and the machine's rates. Each stage's limit goes into kcvqg's `rows`."""
+def cpu_figures(bundle: Bundle, job: Job, workload: Workload, ours: Outcome) -> dict[str, Any]:
+    """What is measured of kcvqg alone: its budgets, and its distance to the machine's limits."""
     from bench.limits import measure_rates, stage_limits
 
+    console.print("Timing the machine, and kcvqg with llm=False")
     size = sum(file.size for file in bundle.manifest.files.values())
     rates = measure_rates(size // 2)
-    for row, timed in zip(rows, ours.scenarios.values(), strict=False):
-        row["limits"] = stage_limits(bundle, timed, rates)
     budgets = {
         "peak_mib": (ours.peak_mib, 1.2 * 2**10),
-        "peak_mib_without_llm": (no_llm.peak_mib, 600),
+        "peak_mib_without_llm": (without_llm(job, workload, ours).peak_mib, 600),
         "first_question_s": (ours.first_question_s, 2),
         "bundle_mib": (size / 2**20, 900),
     }
     return {
-        "rates": asdict(rates),
         "budgets": {name: {"value": value, "at_most": most} for name, (value, most) in budgets.items()},
+        "rates": asdict(rates),
+        "limits": {name: stage_limits(bundle, timed, rates) for name, timed in ours.scenarios.items()},
     }
 
 
-def rows_of(job: Job, outcome: Outcome, eager: Outcome | None, where: str) -> list[dict[str, Any]]:
-    rows = []
-    for scenario, timed in outcome.scenarios.items():
-        row = {"system": job.system, "device": job.device, "hardware": where, "scenario": scenario}
-        rows.append(row | timed.summary() | outcome.process())
-        if job.system != "smolvlm":
-            rows[-1]["computed"] = timed.computed()
-        if eager:
-            rows[-1]["times_as_fast_as_eager"] = sum(eager.scenarios[scenario].seconds) / sum(timed.seconds)
-        rows[-1]["questions"] = [question.text for question in timed.questions]
-    return rows
+def time_jobs(jobs: Sequence[Job], site: Path) -> tuple[Results, dict[str, str]]:
+    """One after the other. Also gives why a peer failed, which on a CPU does not end the run."""
+    results, failed = [], {}
+    for job in jobs:
+        console.print(f"Timing {job.system} ({job.device})")
+        on_cpu = job.device == "cpu"
+        try:
+            results.append((job, launch(job, site) if on_cpu else launch(job)))
+        except KcvqgError as error:
+            if not on_cpu or job.system not in TARGETS:
+                raise
+            failed[job.system] = str(error)
+    return results, failed
 
 
 @app.command()
@@ -121,7 +122,7 @@ def main(
     gguf: Annotated[Path | None, typer.Option(help="Also time this LLM through llama.cpp.")] = None,
     knowledge: Knowledge = "objects",
     requests: Annotated[
-        int | None, typer.Option(min=1, max=10_000, help="Default: 16 on a CPU, 120 on a GPU.")
+        int | None, typer.Option(min=1, max=MAX_REQUESTS, help="Default: 16 on a CPU, 120 on a GPU.")
     ] = None,
     save_tokens: Annotated[Path | None, typer.Option(help="Write the cold pass's token counts here.")] = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
@@ -156,58 +157,29 @@ def main(
         jobs += [replace(job, system="gguf", llm=gguf) for job in jobs if gguf]
         others, missing = peer_jobs(base, names, peers_folder)
 
-        results: list[tuple[Job, Outcome]] = []
-        for job in jobs + others:
-            console.print(f"Timing {job.system} ({job.device})")
-            try:
-                # A llama-cpp-python that is built for the GPU comes before the peers' own.
-                results.append((job, launch(job) if job.system == "gguf" and on_gpu else launch(job, site)))
-            except KcvqgError as error:
-                if on_gpu or job.system not in TARGETS:
-                    raise
-                missing[job.system] = str(error)
+        results, _ = time_jobs(jobs, site)
         ours = results[0][1]
         if save_tokens:
             save_tokens.write_text(json.dumps(ours.scenarios["cold"].tally.written) + "\n")
-
-        rivals = {job.system: outcome for job, outcome in results if job.system in TARGETS}
-        eager = rivals.get("eager")
-        named = {f"{job.system} ({job.device})" if on_gpu else job.system: each for job, each in results}
-        report: dict[str, Any] = {
+        alone = {} if on_gpu else cpu_figures(opened, base, workload, ours)
+        theirs, failed = time_jobs(others, site)
+        missing |= failed
+        method = {
             "weights": "random, in the real shapes, at real token counts" if random_weights else "trained",
             "input": "decoded frames" if on_gpu else "JPEG bytes",
             "requests": count,
             "machine": machine(site),
-            "paper": {"hardware": PAPER_GPU, "seconds_per_1000": TABLE_4},
-            "missing": missing,
-            "rows": [row for job, outcome in results for row in rows_of(job, outcome, eager, where)],
-            "ratios": ratios(ours, rivals, targets=not on_gpu),
-            "processes": {name: outcome.process() for name, outcome in named.items()},
-            "quality": {},
         }
-        if eager and not random_weights:
-            report["quality"]["same_as_eager"] = {
-                name: agreement(outcome.scenarios, eager.scenarios)
-                for name, outcome in named.items()
-                if outcome is not eager and name != "smolvlm"
-            }
-        if peers.stock_name(opened.path / WEIGHTS) == peers.stock_name(SHIPPED_WEIGHTS):
-            report["quality"]["ratings"] = stored_ratings()
-        if not on_gpu:
-            console.print(f"Timing {NO_LLM} and the machine")
-            no_llm = without_llm(base, workload, ours)
-            report["processes"][NO_LLM] = no_llm.process()
-            report |= cpu_figures(opened, ours, no_llm, report["rows"])
+        shipped = peers.stock_name(opened.path / WEIGHTS) == peers.stock_name(SHIPPED_WEIGHTS)
+        report = method | {"missing": missing} | compare(results + theirs, where, rated=shipped) | alone
 
     for name, reason in missing.items():
         console.print(f"Missing {name}: {reason}")
     if as_json:
         print(json.dumps(report))
     else:
-        method = {key: report[key] for key in METHOD} | report.get("rates", {})
-        Console(width=140).print(
-            *tables(report), "; ".join(f"{key}: {value}" for key, value in method.items())
-        )
+        footer = "; ".join(f"{key}: {value}" for key, value in (method | alone.get("rates", {})).items())
+        Console(width=140).print(*tables(report), footer)
 
 
 if __name__ == "__main__":

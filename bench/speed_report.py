@@ -8,7 +8,7 @@ from rich.table import Table
 
 from bench.cases import FOLDER, Rating
 from bench.scenarios import Timed, facts
-from bench.worker import Outcome
+from bench.worker import Job, Outcome
 from kcvqg import Question
 from kcvqg.pipeline import STAGES
 
@@ -29,20 +29,49 @@ TABLE_4 = {
 }
 
 Report = Mapping[str, Any]
+Results = list[tuple[Job, Outcome]]  # kcvqg's come first
 
 
-def ratios(ours: Outcome, peers: Mapping[str, Outcome], *, targets: bool) -> list[dict[str, Any]]:
-    """Of the medians."""
-    return [
-        {
-            "against": peer,
-            "scenario": scenario,
-            "times_as_fast": timed.median_ms / ours.scenarios[scenario].median_ms,
-            "target": TARGETS[peer].get(scenario) if targets else None,
+def compare(results: Results, hardware: str, *, rated: bool) -> dict[str, Any]:
+    """With `rated`, the weights are those that the stored ratings are about."""
+    first, ours = results[0]
+    peers = {job.system: outcome for job, outcome in results if job.system in TARGETS}
+    eager, on_cpu = peers.get("eager"), first.device == "cpu"
+    named = {job.system if on_cpu else f"{job.system} ({job.device})": outcome for job, outcome in results}
+    quality: dict[str, Any] = {"ratings": stored_ratings()} if rated else {}
+    if eager and not first.pace:
+        quality["same_as_eager"] = {
+            name: agreement(outcome.scenarios, eager.scenarios)
+            for name, outcome in named.items()
+            if outcome is not eager and name != "smolvlm"
         }
-        for peer, outcome in peers.items()
-        for scenario, timed in outcome.scenarios.items()
-    ]
+    return {
+        "rows": [row for job, outcome in results for row in _rows(job, outcome, eager, hardware)],
+        "ratios": [
+            {
+                "against": peer,
+                "scenario": scenario,
+                "times_as_fast": timed.median_ms / ours.scenarios[scenario].median_ms,
+                "target": TARGETS[peer].get(scenario) if on_cpu else None,
+            }
+            for peer, outcome in peers.items()
+            for scenario, timed in outcome.scenarios.items()
+        ],
+        "processes": {name: outcome.process() for name, outcome in named.items()},
+        "quality": quality,
+        "paper": {"hardware": PAPER_GPU, "seconds_per_1000": TABLE_4},
+    }
+
+
+def _rows(job: Job, outcome: Outcome, eager: Outcome | None, hardware: str) -> Iterator[dict[str, Any]]:
+    for scenario, timed in outcome.scenarios.items():
+        row = {"system": job.system, "device": job.device, "hardware": hardware, "scenario": scenario}
+        figures = timed.summary()
+        if job.system != "smolvlm":
+            figures["computed"] = timed.computed()
+        if eager:
+            figures["times_as_fast_as_eager"] = sum(eager.scenarios[scenario].seconds) / sum(timed.seconds)
+        yield row | figures | {"questions": [question.text for question in timed.questions]}
 
 
 def agreement(scenarios: Mapping[str, Timed], reference: Mapping[str, Timed]) -> dict[str, float]:
@@ -128,7 +157,7 @@ def _tables(report: Report) -> Iterator[Table]:
         digits=2,
     )
     yield _table(
-        "kcvqg's limits",
+        "kcvqg's budgets",
         ("measure", "value", "at most"),
         [(name, *budget.values()) for name, budget in report.get("budgets", {}).items()],
     )
@@ -146,9 +175,9 @@ def _tables(report: Report) -> Iterator[Table]:
             "MB read",
         ),
         [
-            (row["scenario"], stage, *times, macs / 1e9, size / 1e6)
-            for _, row in rows
-            for stage, limit in row.get("limits", {}).items()
+            (scenario, stage, *times, macs / 1e9, size / 1e6)
+            for scenario, stages in report.get("limits", {}).items()
+            for stage, limit in stages.items()
             for *times, macs, size in [limit.values()]
         ],
     )
@@ -157,5 +186,5 @@ def _tables(report: Report) -> Iterator[Table]:
         ("ratings", "Stored model-labelled ratings on unseen topics, 0 to 5"),
     ):
         found = report["quality"].get(key, {})
-        columns = next(iter(found.values()), {})
+        columns = list(next(iter(found.values()), ()))
         yield _table(title, ("system", *columns), [(name, *row.values()) for name, row in found.items()], 2)

@@ -57,7 +57,7 @@ def launch(job: Job, *sites: Path) -> Outcome:
     with TemporaryDirectory() as folder:
         file = Path(folder) / "job.pickle"
         file.write_bytes(pickle.dumps(job))
-        program = [sys.executable, "-c", "from bench.worker import main; main()", file, str(time.time())]
+        program = [sys.executable, "-c", "from bench.worker import main; main()", str(file), str(time.time())]
         # Whatever a library prints must stay out of the report.
         if status := subprocess.run(program, env=environment, stdout=sys.__stderr__).returncode:
             raise KcvqgError(f"{job.system} ended with status {status}: see its message above")

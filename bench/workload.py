@@ -26,7 +26,7 @@ def jpeg(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def photos(folder: Path | None, count: int) -> list[bytes]:
+def read_photos(folder: Path | None, count: int) -> list[bytes]:
     """The folder's JPEG files in turn or, without one, different VGA crops of the package's three."""
     paths = sorted(path for path in (folder or DATA).iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))
     if not paths:
@@ -55,7 +55,7 @@ def topics() -> Iterator[str]:
 
 def make_workload(folder: Path | None, count: int, warm_up: int = 2, *, decoded: bool = False) -> Workload:
     """`warm_up` requests are asked one by one, and as many together."""
-    files = photos(folder, count)
+    files = read_photos(folder, count)
     images = [np.asarray(Image.open(io.BytesIO(each)).convert("RGB")) if decoded else each for each in files]
     unused = topics()
     single, batch, (first, *others) = (

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,22 @@ import transformers
 import tiny
 from bench.ablation import AblatedEngine
 from bench.baselines import matching, most_frequent, nearest_photo
+from bench.chart import draw
 from bench.left_out import LeftOut
+from bench.limits import graph_cost
 from bench.metering import Meter
+from bench.peers.eager import EagerEngine
+from bench.peers.models import tuned_llm
 from bench.random_bundle import random_bundle, real_shapes
-from bench.scenarios import make_requests, measure
+from bench.scenarios import Stopwatch, all_scenarios
+from bench.speed_report import tables
 from bench.systems import eager_engine
-from kcvqg import QuestionGenerator
-from kcvqg.bundle import Bundle
+from bench.worker import Job, launch
+from bench.workload import make_workload, write_facts
+from kcvqg import QuestionGenerator, Request
+from kcvqg.bundle import WEIGHTS, Bundle
 from kcvqg_export import DATA
+from kcvqg_export.layers import Context, Dense
 from kcvqg_train.data import Row, read_records, written_examples
 from kcvqg_train.run import Data, Run
 from kcvqg_train.work import Work
@@ -30,13 +39,86 @@ def bench(name, *arguments):
     return json.loads(subprocess.check_output(program, cwd=Path(__file__).parents[1]))
 
 
-def test_speed_reports_each_system_and_scenario(bundle):
-    rows = bench("speed", "--bundle", bundle, "--requests", 2)["rows"]
+@pytest.fixture(scope="module")
+def speed(bundle, tmp_path_factory):
+    return bench("speed", "--bundle", bundle, "--requests", 2, "--peers", tmp_path_factory.mktemp("peers"))
+
+
+def test_speed_reports_each_system_and_names_the_missing(speed):
     scenarios = ["cold", "warm", "follow-up", "batch"]
-    assert [(row["system"], row["scenario"]) for row in rows] == [
-        (s, c) for s in ("kcvqg", "eager") for c in scenarios
+    rows = {(row["system"], row["scenario"]): row for row in speed["rows"]}
+    assert list(rows) == [(system, scenario) for system in ("kcvqg", "eager") for scenario in scenarios]
+    assert list(speed["missing"]) == ["stock", "smolvlm"] and "make peers" in speed["missing"]["stock"]
+    assert speed["ratios"][0] == {
+        "against": "eager",
+        "scenario": "cold",
+        "times_as_fast": rows["eager", "cold"]["median_ms"] / rows["kcvqg", "cold"]["median_ms"],
+        "target": 10,
+    }
+    assert list(speed["processes"]) == ["kcvqg", "eager"]
+    assert 0 < speed["budgets"]["peak_mib_without_llm"]["value"] < speed["processes"]["eager"]["peak_mib"]
+    assert list(speed["limits"]["cold"]) == ["see", "focus", "know", "choose", "ask"]
+    assert list(speed["quality"]) == ["same_as_eager"]  # the stored ratings are of other weights
+
+
+def test_each_scenario_computes_just_what_it_should(speed):
+    expected = {"cold": [1, 1, 5], "warm": [1, 0, 0], "follow-up": [0, 0, 0], "batch": [1, 1, 5]}
+    for row in speed["rows"]:
+        assert [row["computed"][name] for name in ("photos", "topics", "facts")] == expected[row["scenario"]]
+
+
+def test_speed_is_shown_as_tables_and_a_chart(speed, tmp_path):
+    assert [table.row_count for table in tables(speed)][:4] == [8, 14, 4, 2]
+    draw(speed, tmp_path / "speed.svg")
+    assert all(f"{row['median_ms']:,.0f} ms" in (tmp_path / "speed.svg").read_text() for row in speed["rows"])
+
+
+def test_the_timed_process_imports_only_the_runtime(bundle, monkeypatch, capfd):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    workload = make_workload(None, 1)
+    launch(Job(bundle, workload.first, partial(all_scenarios, workload=workload)))
+    imported = {line.split()[-1] for line in capfd.readouterr().err.splitlines()}
+    assert "onnxruntime" in imported and not imported & {"torch", "kcvqg_export", "kcvqg_train"}
+
+
+def test_a_workload_repeats_no_photo_and_no_topic():
+    workload = make_workload(None, 7, 400)
+    asked = [workload.first, *workload.warm_up, *workload.single, *workload.batch]
+    assert len({request.topic for request in asked}) == len(asked) == 815
+    assert len({request.image for request in workload.single}) == 7
+
+
+def test_eager_is_the_same_model(bundle, frames, tmp_path):
+    opened = Bundle.open(bundle)
+    requests = [
+        Request(frame, topic) for frame, topic in zip(frames, ("art", "the law of the sea"), strict=False)
     ]
-    assert [row["stages_ms"]["see"] > 0 for row in rows[:4]] == [True, True, False, True]
+    engines = EagerEngine(opened), eager_engine(opened)
+    facts = write_facts(tmp_path / "facts.csv", [(name, "art", f"A {name} is fine") for name in tiny.NAMES])
+    found, expected = (
+        list(QuestionGenerator(opened, engine, llm=False, facts=facts).ask_many(requests))
+        for engine in engines
+    )
+    for own, other in zip(found, expected, strict=True):
+        assert (own.text, own.objects) == (other.text, other.objects)
+        assert own.attention == pytest.approx(other.attention, abs=1e-5)
+        assert [c.score for c in own.candidates] == pytest.approx(
+            [c.score for c in other.candidates], abs=1e-4
+        )
+
+    tokens, reference = torch.tensor([[5, 60, 700]]), tiny.Kcvqg.load(bundle / WEIGHTS).llm
+    logits = reference.logits(reference.states(tokens, Context()))
+    assert torch.allclose(tuned_llm(bundle / WEIGHTS)(tokens).logits, logits, atol=1e-3)
+
+
+def test_a_graphs_cost_is_its_weights(bundle, weights):
+    llm = tiny.Kcvqg.load(weights).llm
+    layers = sum(each.weight.numel() for each in llm.blocks.modules() if isinstance(each, Dense))
+    cost = graph_cost(Bundle.open(bundle).graph("llm"))
+    assert cost.macs_per_token + cost.macs_per_row == pytest.approx(
+        layers + llm.head.weight.numel(), rel=0.01
+    )
+    assert cost.macs_per_token == layers and cost.bytes == pytest.approx(layers + cost.macs_per_row, rel=0.1)
 
 
 def test_the_committed_shapes_are_the_real_models(real_bundle):
@@ -60,11 +142,14 @@ def test_random_weights_write_the_real_token_counts(sources, tmp_path):
     }
     bundle = Bundle.open(random_bundle(tmp_path, shapes, "gpu", graphs=False))
     pace = {"llm": [9, 4, 12, 7, 5], "decoder": [6, 11]}
-    meter = Meter(eager_engine(bundle), pace)
-    timed = measure(QuestionGenerator(bundle, meter), meter, make_requests(None, 2, decoded=True), 1)
-    assert timed["cold"].written == timed["batch"].written == {"llm": 2 * pace["llm"], "decoder": [6, 11]}
-    assert timed["warm"].written == {"decoder": [6, 11]}
-    assert [len(q.candidates) for q in timed["cold"].questions] == [6, 6]
+    for engine in (eager_engine(bundle), EagerEngine(bundle)):
+        meter = Meter(engine, pace)
+        watch = Stopwatch(QuestionGenerator(bundle, meter), meter)
+        timed = all_scenarios(watch, make_workload(None, 2, 1, decoded=True))
+        written = {scenario: each.tally.written for scenario, each in timed.items()}
+        assert written["cold"] == written["batch"] == {"llm": 2 * pace["llm"], "decoder": [6, 11]}
+        assert written["warm"] == {"decoder": [6, 11]}
+        assert [len(q.candidates) for q in timed["cold"].questions] == [6, 6]
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import transformers
 from optimum.exporters.onnx import export, model_configs
 from optimum.onnxruntime import AutoQuantizationConfig, ORTQuantizer
 
-OPSET = 18
+OPSET = 20  # the first with GELU as one operator
 # The patch embedding stays in fp32: ONNX Runtime's integer convolution is slower than its float one.
 OPERATORS = ["MatMul", "Gather"]
 

@@ -74,8 +74,8 @@ def write_trained(out: Path, weights: Path) -> None:
         "discriminator": {"facts": facts, "hints": torch.zeros(2, CANDIDATES, HINTS), "summary": summary},
     }
     for graph, example in examples.items():
-        shapes = [{0: "batch"}] * len(example)
-        _export(modules[graph], example, modules[graph].outputs, shapes).save(out / f"{graph}.onnx")
+        batched = [{0: "batch"}] * len(example)
+        _export(modules[graph], example, modules[graph].outputs, batched).save(out / f"{graph}.onnx")
 
     blocks = modules.decoder.decoder.blocks
     names = decoder_inputs(2 * len(blocks))
@@ -83,7 +83,7 @@ def write_trained(out: Path, weights: Path) -> None:
     cache = (2, blocks[0].attention.kv_heads, 4, blocks[0].attention.head_width)
     past = [torch.zeros(cache) for _ in range(2 * len(blocks))]
     given = dict(zip(names, (tokens, tokens.clone(), mask, memory_keys, memory_values, *past), strict=True))
-    shapes: Any = (
+    shapes: list[Any] = (
         [{0: "batch", 1: "tokens"}] * 2 + [{0: "batch", 2: "tokens", 3: "keys"}] + [{0: "batch"}] * 2
     )
     shapes.append(({0: "batch", 2: "past"},) * len(past))
