@@ -62,7 +62,7 @@ $(LLAMA_SOURCE).stamp: | .venv/dev.stamp
 $(PEERS)/llama.stamp: $(LLAMA_SOURCE).stamp
 	$(BIN)/cmake -S $(LLAMA_SOURCE)/vendor/llama.cpp -B $(LLAMA_SOURCE)/build -DCMAKE_BUILD_TYPE=Release \
 	  -DGGML_NATIVE=ON -DLLAMA_BUILD_MTMD=ON -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF \
-	  -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
+	  -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH='$$ORIGIN'
 	$(BIN)/cmake --build $(LLAMA_SOURCE)/build --target mtmd --parallel $$(getconf _NPROCESSORS_ONLN)
 	$(INSTALL) --upgrade --no-deps --target $(PEERS)/site --config-settings wheel.cmake=false \
 	  $(LLAMA_SOURCE) diskcache
