@@ -76,6 +76,8 @@ class _MeteredModel:
     ) -> None:
         tally, read = self._meter.tally, sum(map(len, prompts))
         tally.read += read
+        if not memory:  # prompts that begin alike need that part computed only once
+            read = len({tuple(prompt[: end + 1]) for prompt in prompts for end in range(len(prompt))})
         tally.passes.append(Pass(self._graph, len(prompts), read))
         self._begun = sequences["count"].copy()  # tokens that came with the prompt
         self._counts: np.ndarray | None = None
@@ -91,8 +93,8 @@ class _MeteredModel:
     def sequences(self) -> np.ndarray:
         sequences, tally = self._model.sequences(), self._meter.tally
         if self._counts is not None:  # after a step, which may give a sequence several tokens
-            gained = int((sequences["count"] - self._counts).sum())
-            tally.passes.append(Pass(self._graph, gained, gained))
+            gained = sequences["count"] - self._counts
+            tally.passes.append(Pass(self._graph, int(np.count_nonzero(gained)), int(gained.sum())))
         self._counts = sequences["count"].copy()
         if LIVE not in sequences["state"]:
             tally.written[self._graph] += (sequences["count"] - self._begun).tolist()

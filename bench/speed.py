@@ -30,6 +30,7 @@ from kcvqg_export.progress import console
 
 REAL_TOKENS = Path(__file__).with_name("real_tokens.json")
 CPU_REQUESTS, GPU_REQUESTS = 16, 120
+PEERS = ",".join(TARGETS)
 
 app = command_line()
 
@@ -111,9 +112,7 @@ def main(
     device: Annotated[
         str, typer.Option(help="cpu, tensorrt, cuda, torch, or gpu for each installed one.")
     ] = "cpu",
-    against: Annotated[str, typer.Option(help="The peers, with commas between, or none.")] = ",".join(
-        TARGETS
-    ),
+    against: Annotated[str, typer.Option(help="The peers, with commas between, or none.")] = PEERS,
     peers_folder: Annotated[Path, typer.Option("--peers", help="What make peers wrote.")] = peers.FOLDER,
     random_weights: Annotated[
         bool, typer.Option("--random-weights", help="The real shapes at a real run's token counts.")
@@ -134,7 +133,7 @@ def main(
             raise KcvqgError("--random-weights goes with neither --bundle, --gguf nor --knowledge scene")
         names = [] if against == "none" else list(dict.fromkeys(map(str.strip, against.split(","))))
         if unknown := set(names) - TARGETS.keys():
-            raise KcvqgError(f"--against is none or some of {','.join(TARGETS)}, not {min(unknown)!r}")
+            raise KcvqgError(f"--against is none or some of {PEERS}, not {min(unknown)!r}")
         on_gpu = device != "cpu"
         devices = list(filter(installed, GPU_DEVICES)) if device == "gpu" else [device]
         where, site = hardware(on_gpu=on_gpu), peers_folder.absolute() / peers.SITE
