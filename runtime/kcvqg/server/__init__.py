@@ -1,0 +1,1 @@
+"""The HTTP server behind `kcvqg serve`. It needs the `serve` extra."""

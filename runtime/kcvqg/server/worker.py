@@ -1,0 +1,110 @@
+"""The one thread that uses the generator. Asks that wait in a row go through it as a batch."""
+
+import asyncio
+import logging
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+from kcvqg import KcvqgError, QuestionGenerator, Request
+from kcvqg.errors import DeviceError
+
+Work = Request | Callable[[], Any]
+
+log = logging.getLogger("kcvqg.server")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Not an exception, whose traceback would keep the photo until the garbage collector next ran."""
+
+    status: int
+    cause: str
+
+
+ABANDONED = Failure(499, "the client left")
+
+
+@dataclass(frozen=True)
+class _Job:
+    work: Work
+    abandoned: Callable[[], bool]
+    result: Future[Any] = field(default_factory=Future)
+
+    def start(self) -> bool:
+        """False if nobody waits for the result any longer."""
+        if self.result.set_running_or_notify_cancel() and self.abandoned():
+            self.result.set_result(ABANDONED)
+        return self.result.running()
+
+
+class Worker:
+    def __init__(self, generator: QuestionGenerator) -> None:
+        self.fault: str | None = None  # the device's last error, until it works again
+        self._generator = generator
+        self._waiting: deque[_Job] = deque()
+        self._thread = ThreadPoolExecutor(1, "kcvqg-server")
+        self._working: asyncio.Task[None] | None = None
+
+    async def run(self, work: Work, abandoned: Callable[[], bool]) -> Any:
+        """The request's Question or the call's result, else a Failure."""
+        self._waiting.append(job := _Job(work, abandoned))
+        if self._working is None or self._working.done():
+            self._working = asyncio.create_task(self._work())
+        return await asyncio.wrap_future(job.result)
+
+    async def _work(self) -> None:
+        while self._waiting:
+            await asyncio.wrap_future(self._thread.submit(self._turn))
+
+    def _turn(self) -> None:
+        if isinstance(self._waiting[0].work, Request):
+            self._together()
+        elif (job := self._waiting.popleft()).start():
+            self._alone(job)
+
+    def _together(self) -> None:
+        taken: deque[_Job] = deque()
+
+        # ask_many draws a batch at a time from this, so it sets the size, and a lone request never waits.
+        def requests() -> Iterator[Request]:
+            while self._waiting and isinstance(request := self._waiting[0].work, Request):
+                if (job := self._waiting.popleft()).start():
+                    taken.append(job)
+                    yield request
+
+        try:
+            for question in self._generator.ask_many(requests()):
+                self._finish(taken.popleft(), question)
+        except Exception as error:
+            if len(taken) == 1:
+                self._fail(taken.pop(), error)
+            traceback.clear_frames(error.__traceback__)  # they hold the error in a cycle, and the photos
+        # An error in the middle of a batch does not say whose it is.
+        for job in taken:
+            self._alone(job)
+
+    def _alone(self, job: _Job) -> None:
+        work = job.work
+        try:
+            if isinstance(work, Request):
+                self._finish(job, self._generator.ask(**vars(work)))
+            else:
+                self._finish(job, work())
+        except Exception as error:
+            self._fail(job, error)
+
+    def _finish(self, job: _Job, result: object) -> None:
+        self.fault = None
+        job.result.set_result(result)
+
+    def _fail(self, job: _Job, error: Exception) -> None:
+        if isinstance(error, DeviceError):
+            self.fault = str(error)
+        elif isinstance(error, KcvqgError):
+            return job.result.set_result(Failure(422, str(error)))
+        log.error("a request failed", exc_info=error)
+        return job.result.set_result(Failure(500, "the server failed: its log has the cause"))
