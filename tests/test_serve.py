@@ -155,7 +155,7 @@ def test_a_full_queue_refuses_before_the_body_is_sent(generator, photos, monkeyp
 def test_no_work_is_done_for_a_client_that_left(generator, photos, batches, monkeypatch):
     with serving(generator) as client:
         with held_back(generator, monkeypatch):
-            gone, staying = client.enqueue(asks(photos, ["art", "food"]))
+            staying, gone = client.enqueue(asks(photos, ["food", "art"]))
             gone.close()
             client.send("/ask", b"half", {"Content-Length": "1000"}, topic="sport").close()
             client.await_metric('kcvqg_requests_total{route="/ask",status="499"} 1.0')

@@ -75,8 +75,8 @@ def test_an_upload_gets_a_question_with_its_attention_over_the_photo(page, clien
     assert page.inner_text("#objects") == ", ".join(expected.objects)
     canvas = page.locator("#attention")
     assert canvas.bounding_box() == page.locator("#photo").bounding_box()
-    shade = np.array(canvas.evaluate(PIXELS))[3::4][expected.attention.ravel().argsort()]
-    assert shade[0] > shade[-1] == 0 and (np.diff(shade) <= 0).all()
+    red = np.array(canvas.evaluate(PIXELS))[::4][expected.attention.ravel().argsort()]
+    assert red[0] < red[-1] == 255 and (np.diff(red) >= 0).all()
     page.get_by_label("Attention map").uncheck()
     assert canvas.is_hidden()
 

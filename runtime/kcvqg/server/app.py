@@ -60,7 +60,7 @@ def make_app(generator: QuestionGenerator, access: Access, queue: int, max_mib: 
         """One question about the photo."""
         return json_fields(await admission.answer(http, partial(Request, **dict(query))))
 
-    @post_photo("/suggest", response_model=list[schemas.QuestionBody])  # type: ignore[name-defined]
+    @post_photo("/suggest", response_model=list[schemas.QuestionBody])
     async def suggest(http: HttpRequest, query: Annotated[schemas.SuggestQuery, Query()]) -> Any:
         """Different questions about the photo, best first."""
         found = await admission.answer(http, lambda photo: partial(generator.suggest, photo, **dict(query)))
@@ -75,8 +75,8 @@ def make_app(generator: QuestionGenerator, access: Access, queue: int, max_mib: 
     @app.get("/health", responses={503: {"model": schemas.Problem, "description": "The device has failed"}})
     async def health() -> schemas.Health:
         """Whether the server can work. It does not wait in the queue."""
-        if worker.fault:
-            raise HTTPException(503, "the device failed on the last request: see the log, and restart")
+        if worker.broken:
+            raise HTTPException(503, "the device has failed: see the log, and restart the server")
         return schemas.Health(status="ok", device=generator.device)
 
     @app.get("/metrics", name="metrics", dependencies=token, response_class=PlainTextResponse)

@@ -30,7 +30,12 @@ def url(listener: socket.socket) -> str:
 
 
 def http_server(app: ASGIApp) -> uvicorn.Server:
-    """It logs no requests, since their addresses hold users' text."""
-    return uvicorn.Server(
-        uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False, server_header=False)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,  # query strings hold users' text
+        timeout_keep_alive=120,  # past most clients' own, so that none sends on a connection as it closes
     )
+    return uvicorn.Server(config)

@@ -44,7 +44,8 @@ def _model(record: type, **replaced: Any) -> type[BaseModel]:
     return create_model(record.__name__, **(get_type_hints(record) | replaced))
 
 
-QuestionBody, TripletBody = _model(Question, attention=list[list[float]]), _model(Triplet)
+QuestionBody: Any = _model(Question, attention=list[list[float]])
+TripletBody = _model(Triplet)
 
 PHOTO: dict[str, Any] = {
     "requestBody": {

@@ -43,7 +43,7 @@ class _Job:
 
 class Worker:
     def __init__(self, generator: QuestionGenerator) -> None:
-        self.fault: str | None = None  # the device's last error, until it works again
+        self.broken = False  # the device has failed, and no request has succeeded since
         self._generator = generator
         self._waiting: deque[_Job] = deque()
         self._thread = ThreadPoolExecutor(1, "kcvqg-server")
@@ -61,16 +61,19 @@ class Worker:
             await asyncio.wrap_future(self._thread.submit(self._turn))
 
     def _turn(self) -> None:
-        if isinstance(self._waiting[0].work, Request):
-            self._together()
-        elif (job := self._waiting.popleft()).start():
+        if not (job := self._waiting.popleft()).start():
+            return
+        if isinstance(job.work, Request):
+            self._together(job, job.work)
+        else:
             self._alone(job)
 
-    def _together(self) -> None:
-        taken: deque[_Job] = deque()
+    def _together(self, first: _Job, first_request: Request) -> None:
+        taken = deque([first])
 
         # ask_many draws a batch at a time from this, so it sets the size, and a lone request never waits.
         def requests() -> Iterator[Request]:
+            yield first_request
             while self._waiting and isinstance(request := self._waiting[0].work, Request):
                 if (job := self._waiting.popleft()).start():
                     taken.append(job)
@@ -98,12 +101,12 @@ class Worker:
             self._fail(job, error)
 
     def _finish(self, job: _Job, result: object) -> None:
-        self.fault = None
+        self.broken = False
         job.result.set_result(result)
 
     def _fail(self, job: _Job, error: Exception) -> None:
         if isinstance(error, DeviceError):
-            self.fault = str(error)
+            self.broken = True
         elif isinstance(error, KcvqgError):
             return job.result.set_result(Failure(422, str(error)))
         log.error("a request failed", exc_info=error)

@@ -43,12 +43,15 @@ function snapshot(video) {
   return canvas.convertToBlob({ type: "image/jpeg", quality: 0.9 });
 }
 
-/** Dims what the topic does not attend to. The model squashes the photo, so the map stretches over all of it. */
+/** Amber where the topic draws attention. The model squashes the photo, so the map covers all of it. */
 function drawAttention(rows) {
   const weights = rows.flat();
   const peak = Math.max(...weights);
   const map = new ImageData(rows[0].length, rows.length);
-  weights.forEach((weight, index) => map.data.set([8, 20, 28, 205 * (1 - Math.sqrt(weight / peak))], 4 * index));
+  weights.forEach((weight, index) => {
+    const heat = weight / peak;
+    map.data.set([255 * heat, 170 * heat, 50 * (1 - heat), 110], 4 * index);
+  });
   const canvas = Object.assign($("attention"), { width: map.width, height: map.height, hidden: false });
   canvas.getContext("2d").putImageData(map, 0, 0);
 }
