@@ -1,6 +1,7 @@
 """`kcvqg ask` and `kcvqg parse`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -37,6 +38,10 @@ def ask(
         ),
     ] = None,
     as_json: JsonOption = False,
+    explain: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT.png", help="Draw the attention, the objects and the scored facts."),
+    ] = None,
     bundle: BundleOption = None,
     knowledge: KnowledgeOption = "objects",
     facts: FactsOption = None,
@@ -52,6 +57,10 @@ def ask(
     if triplet and (type or answer or count > 1):
         raise typer.BadParameter("--triplet goes with neither --type, --answer nor --count")
     with exit_on_error():
+        if explain:
+            from kcvqg.explain import check_destination, write_explanation
+
+            check_destination(explain, photo)
         generator = QuestionGenerator.load(
             bundle,
             device=device,
@@ -65,6 +74,9 @@ def ask(
             questions = [generator.ask_for(photo, triplet)]
         else:
             questions = generator.suggest(photo, topic or "", count, type=type, answer=answer)
+        if explain:
+            request = f"Triplet: {' | '.join(triplet)}" if triplet else f"Topic: {topic}"
+            write_explanation(explain, photo, request, questions)
     for question in questions:
         typer.echo(json.dumps(json_fields(question)) if as_json else question.text)
 
