@@ -18,6 +18,7 @@ def show(frame: np.ndarray, text: str) -> None:
         cv2.putText(
             banner, line, (20, 38 * row), cv2.FONT_HERSHEY_SIMPLEX, 1, (255, 255, 255), 2, cv2.LINE_AA
         )
+    cv2.namedWindow("kcvqg", cv2.WINDOW_AUTOSIZE | cv2.WINDOW_GUI_NORMAL)  # no toolbar for visitors to find
     cv2.imshow("kcvqg", np.vstack([picture, banner]))
     if cv2.waitKey(1) == 27:
         sys.exit()

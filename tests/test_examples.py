@@ -57,6 +57,7 @@ def test_the_kiosk_asks_about_each_shot_and_survives_a_covered_lens(run, video, 
 
 def test_the_kiosks_window_shows_the_question_until_escape(run, monkeypatch):
     shown = []
+    monkeypatch.setattr(cv2, "namedWindow", Mock())
     monkeypatch.setattr(cv2, "imshow", lambda name, picture: shown.append(picture[-100:].any()))
     monkeypatch.setattr(cv2, "waitKey", lambda delay: 27 if shown[-1] else -1)
     with pytest.raises(SystemExit) as end:

@@ -19,8 +19,6 @@ from kcvqg.findings import Finding, cause
 from kcvqg.pipeline import QuestionGenerator
 from kcvqg.reference import TOLERANCE, reference_error
 
-REINSTALL = "in a new virtual environment, install kcvqg with its `cpu` extra"
-
 
 def check_bundle(
     path: Path | None, device: str, facts: Path | None, llm: Path | bool, threads: int | None
@@ -89,7 +87,7 @@ def _check_devices(
             needed = name == device or (name == "cpu" and not started)
             fix = None
             if name == "cpu":
-                fix = f"mend any fault above; else, {REINSTALL}"
+                fix = "mend any fault above; else, uninstall every onnxruntime package and install one again"
             elif for_gpu:
                 fix = "see that `nvidia-smi` lists the GPU, and install what docs/gpu.md names for the device"
             elif needed:
@@ -132,6 +130,6 @@ def _check_question(
         generator = QuestionGenerator.load(bundle.path, device=device, facts=facts, llm=llm, threads=threads)
         question = generator.ask(pattern.getvalue(), "art")
     except Exception as error:
-        fix = f"mend the faults above and any file that the error names; else, {REINSTALL}"
+        fix = "mend any fault above and any file that the error names; else, reinstall kcvqg"
         return Finding("fault", "question", cause(error), fix)
     return Finding("ok", "question", f"about a color pattern, on {question.device}: {question.text}")

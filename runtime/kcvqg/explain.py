@@ -1,5 +1,6 @@
 """A picture of why a question was asked: the attention over the photo, the objects and the scored facts."""
 
+import sys
 import tempfile
 import textwrap
 import unicodedata
@@ -14,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from kcvqg.errors import KcvqgError
-from kcvqg.images import MAX_PIXELS, read_frame
+from kcvqg.images import read_frame
 from kcvqg.records import Question
 
 PHOTO, COLUMN, MARGIN, SCORE = 720, 560, 24, 72  # pixels: the photo's long side, the text, gaps, a score
@@ -72,7 +73,7 @@ def write_explanation(out: Path, photo: Path, request: str, questions: Sequence[
 
 def attention_over(photo: Path, attention: np.ndarray) -> Image.Image:
     """The tower sees the photo squashed to a square, so its grid is stretched back over all of it."""
-    picture = Image.fromarray(read_frame(photo, PHOTO // 2, MAX_PIXELS).pixels)
+    picture = Image.fromarray(read_frame(photo, PHOTO // 2, keep=sys.maxsize).pixels)
     width, height = (max(1, round(side * PHOTO / max(picture.size))) for side in picture.size)
     picture = picture.resize((width, height), Image.Resampling.LANCZOS)
     heat = Image.fromarray((255 * attention / attention.max()).astype(np.uint8))
