@@ -13,12 +13,12 @@ import torch
 import transformers
 
 from bench.cases import Case
+from bench.peers.smolvlm_format import MODEL, NEW_TOKENS, REPLY, REQUEST, SIZE
 from kcvqg_export.progress import progress
 
-VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+VLM = MODEL.name
 LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 BATCH = 20
-NEW_TOKENS = 64
 TAGS = 3
 EXAMPLES = (  # objects, topic, answer, question
     (("zebra", "grass", "fence"), "biology", None, "Why do zebras have stripes?"),
@@ -69,19 +69,18 @@ def ask_llm(cases: Sequence[Case], objects: Sequence[Sequence[str]]) -> list[str
 
 def ask_vlm(cases: Sequence[Case], data: Path) -> list[str]:
     processor = transformers.AutoProcessor.from_pretrained(
-        VLM, do_image_splitting=False, size={"longest_edge": 512}
+        VLM, do_image_splitting=False, size={"longest_edge": SIZE}
     )
     processor.tokenizer.padding_side = "left"
     model = transformers.AutoModelForImageTextToText.from_pretrained(VLM, dtype=torch.bfloat16)
 
     def prompt(case: Case) -> str:
-        text = f"Generate a question about the image that is related to {case.topic}."
+        text = REQUEST.format(topic=case.topic)
         content = [{"type": "image"}, {"type": "text", "text": text + answer_clause(case.answer)}]
         chat = processor.apply_chat_template(
             [{"role": "user", "content": content}], add_generation_prompt=True
         )
-        # Left to start its own reply, the model mostly describes the photo or repeats the answer.
-        return f"{chat} Here is a question about the {case.topic} of what is in the image:\n\n**Question:**"
+        return chat + REPLY.format(topic=case.topic)
 
     def encode(batch: Sequence[Case]) -> Any:
         images = [[case.open(data)] for case in batch]
