@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 from kcvqg import devices
 from kcvqg.bundle import FORMAT, MANIFEST, REFERENCE, Bundle
 from kcvqg.cli import app
+from kcvqg.doctor.packages import check_packages
 from kcvqg.errors import DeviceError
 from kcvqg.ort_engine import OrtEngine
-from kcvqg.packages import check_packages
 from kcvqg_export.writer import seal
 
 

@@ -3,11 +3,13 @@
 import warnings
 
 from kcvqg.commands.ask import ask, parse
+from kcvqg.commands.doctor import doctor
 from kcvqg.commands.engines import engines
 from kcvqg.commands.options import command_line
+from kcvqg.commands.serve import serve
 
 app = command_line()
-for command in (ask, parse, engines):
+for command in (ask, parse, serve, doctor, engines):
     app.command()(command)
 
 

@@ -28,8 +28,8 @@ def doctor(
     threads: ThreadsOption = None,
 ) -> None:
     """Check the packages, the bundle and the devices, and say how to fix each fault."""
-    from kcvqg.checkup import check_bundle
-    from kcvqg.packages import check_packages
+    from kcvqg.doctor.checkup import check_bundle
+    from kcvqg.doctor.packages import check_packages
 
     findings = []
     for finding in chain(

@@ -14,8 +14,8 @@ from PIL import Image
 
 from kcvqg.bundle import FORMAT, MANIFEST, REFERENCE, Bundle, FileInfo, Manifest, bundle_path
 from kcvqg.devices import GPU_DEVICES, on_device
+from kcvqg.doctor.findings import Finding, cause
 from kcvqg.engine import Engine
-from kcvqg.findings import Finding, cause
 from kcvqg.pipeline import QuestionGenerator
 from kcvqg.reference import TOLERANCE, reference_error
 

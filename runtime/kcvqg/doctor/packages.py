@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kcvqg.cores import available_cores
-from kcvqg.findings import Finding
+from kcvqg.doctor.findings import Finding
 
 # Each of these is published under several names, and pip lets one overwrite another's files.
 CONTESTED = ("onnxruntime", "PIL", "tensorrt_bindings", "llama_cpp", "cv2")
