@@ -1,4 +1,8 @@
+import re
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tiny
 from kcvqg import KcvqgError, QuestionGenerator
@@ -6,12 +10,13 @@ from kcvqg.briefs import Intake
 from kcvqg.bundle import Bundle
 from kcvqg.facts_file import FactsFile
 from kcvqg.records import Fact
+from kcvqg.tables import escaped, unescaped
 from kcvqg.tokens import Tokenizer
 
 CLEAN = (
     'object,topic,fact,answer\ncat,local history,"Cats, once wild, kept mice away",mice\ncat,art,Cats pose,\n'
 )
-FACT = Fact("Cats, once wild, kept mice away.", "mice", reviewed=True)
+FACT = Fact("Cats, once wild, kept mice away.", "mice", reviewed=True, answer="mice")
 
 
 @pytest.fixture
@@ -50,6 +55,8 @@ def test_a_file_reads_the_same_however_it_is_saved(read, content):
         (CLEAN + "cat,art\n", "line 4: the fact is empty"),
         (CLEAN + "cat,art,Cats sit, stand,and lie\n", "line 4: more cells"),
         (CLEAN + 'cat,art,"Cats sit\n', "line 4: unexpected end"),
+        (CLEAN + 'cat,art,"Cats sit\ndog,art,Dogs sit\n', "line 4: unexpected end"),
+        (CLEAN.encode("utf-16"), "line 1: it is not UTF-8"),
         (CLEAN + "cat,art," + "a " * 49, "line 4: the fact is longer"),
         ((CLEAN + "café,art,A café has art\n").encode("cp1252"), "line 4: it is not UTF-8"),
     ],
@@ -57,6 +64,27 @@ def test_a_file_reads_the_same_however_it_is_saved(read, content):
 def test_a_bad_file_names_the_line_and_the_cause(read, content, cause):
     with pytest.raises(KcvqgError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("row", "aim", "answer"),
+    [
+        ("Cats chase mice.,,mice", "mice", None),
+        ("Mice fear cats,,mice", "mice", None),
+        ("Cats chase birds,,mice", None, None),
+        ("Cats chase mice,,ice", None, None),
+        ("Cats chase mice,cats,mice", "cats", "cats"),
+    ],
+)
+def test_an_aim_counts_while_it_stands_in_the_fact_and_is_no_answer(read, row, aim, answer):
+    (fact,) = read(f"object,topic,fact,answer,aim\ncat,art,{row}\n").about(["cat"], "art")
+    assert (fact.aim, fact.answer) == (aim, answer)
+
+
+@given(st.text("=+-@'\",; a", max_size=8))
+def test_no_escaped_cell_is_a_formula_and_the_escape_comes_off(text):
+    assert not re.search(r"""(^|[,;])"*[-=+@]""", escaped(text))
+    assert unescaped(escaped(text)) == text
 
 
 @pytest.fixture(scope="module")
