@@ -91,8 +91,10 @@ def _entry(line: int, read: Callable[[], Mapping[str, Any]], topic: str | None) 
 
 def _json_fields(text: str) -> dict[str, Any]:
     try:
-        # A number is a fine answer, and pandas' NaN is an empty cell.
-        fields = json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+        # A number is a fine answer. In a column with gaps, pandas has 3.0 for 3 and NaN for a gap.
+        fields = json.loads(
+            text, parse_int=str, parse_float=lambda n: n.removesuffix(".0"), parse_constant=lambda _: None
+        )
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):
