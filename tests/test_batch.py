@@ -239,33 +239,47 @@ def test_a_long_list_takes_no_more_memory(bundle, tmp_path):
     assert peak(500) + 100_000 > peak(5000)
 
 
+GATE = """
+import os, sys, time
+
+def hold(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".png") and os.path.exists(f"{arguments[0]}.gate"):
+        os.remove(f"{arguments[0]}.gate")
+        time.sleep(3600)
+
+sys.addaudithook(hold)
+"""
+
+
+@pytest.fixture
+def gated(tmp_path):
+    """An environment where the first process to open a photo with a gate stops there until it is killed."""
+    (tmp_path / "sitecustomize.py").write_text(GATE)
+    paths = filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 @contextmanager
-def held_at(photo, *arguments, **options):
-    """Starts `kcvqg batch`, and enters once it waits for `photo`, which is a pipe until then."""
-    photo.rename(real := photo.with_name("real"))
-    os.mkfifo(photo)
+def held_at(photo, env, *arguments):
+    """Starts `kcvqg batch`, and enters once it has come to `photo`."""
+    (gate := Path(f"{photo}.gate")).touch()
     program = Path(sys.executable).with_name("kcvqg")
-    with subprocess.Popen([program, "batch", *map(str, arguments)], **options) as process:
+    with subprocess.Popen([program, "batch", *map(str, arguments)], env=env) as process:
         try:
-            deadline, pipe = time.monotonic() + PATIENCE, None
-            while pipe is None:
+            deadline = time.monotonic() + PATIENCE
+            while gate.exists():
                 assert process.poll() is None and time.monotonic() < deadline
-                try:
-                    pipe = os.open(photo, os.O_WRONLY | os.O_NONBLOCK)
-                except OSError:  # nobody reads it yet
-                    time.sleep(0.05)
-            real.replace(photo)
+                time.sleep(0.05)
             yield process
-            os.close(pipe)
         finally:
             process.kill()
 
 
-def test_a_second_run_is_refused_and_a_killed_one_resumes(batch, photos, out, bundle):
+def test_a_second_run_is_refused_and_a_killed_one_resumes(batch, photos, out, bundle, gated):
     batch(photos, "--topic", "art")
     expected = rows(out)
     out.unlink()
-    with held_at(photos / "09.png", photos, "--topic", "art", "--out", out, "--bundle", bundle):
+    with held_at(photos / "09.png", gated, photos, "--topic", "art", "--out", out, "--bundle", bundle):
         assert "another run" in batch(photos, "--topic", "art", status=1)
     assert 0 < len(rows(out)) < len(expected)
     batch(photos, "--topic", "art")
@@ -281,12 +295,12 @@ sys.stdin.read()
 
 
 @pytest.fixture
-def cluster():
+def cluster(gated):
     """Its process, address and environment. It stays on loopback and probes no other address."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:  # short, for Ray's socket paths
         # Without this file Ray asks the clouds' metadata addresses where it is, even with statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {
+        env = {name: value for name, value in gated.items() if not name.startswith("RAY_")} | {
             "HOME": home,
             "RAY_TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -321,7 +335,7 @@ def test_ray_resumes_with_the_same_rows_though_its_workers_are_killed(batch, pho
     expected = rows(out)
     os.truncate(out, out.read_bytes().index(b'"line": 7'))
     options = ("--out", out, "--bundle", bundle, "--ray", address)
-    with held_at(photos / "10.png", path, *options, env=env) as process:
+    with held_at(photos / "10.png", env, path, *options) as process:
         assert kill_workers(head)
         assert process.wait(PATIENCE) == 0
     assert rows(out) == expected
