@@ -11,7 +11,7 @@ from kcvqg import QuestionGenerator, Request
 from kcvqg.bundle import Bundle
 from kcvqg.engine import Graph, LanguageModel, Tensor
 from kcvqg.ort_engine import OrtEngine
-from kcvqg_export.progress import progress
+from kcvqg.progress import progress
 from kcvqg_train.data import Row
 
 TRAINED = ("memory", "focus", "discriminator", "decoder")

@@ -12,10 +12,10 @@ from kcvqg.discriminator import Ballot, Discriminator
 from kcvqg.images import read_frame
 from kcvqg.knowledge import LENGTHS, GraphFacts, fact_prompts
 from kcvqg.ort_engine import OrtEngine
+from kcvqg.progress import progress
 from kcvqg.records import Fact
 from kcvqg.vision import Eye
 from kcvqg.wording import Decoder, Order
-from kcvqg_export.progress import progress
 from kcvqg_train.data import Row
 
 RIVALS = 5

@@ -10,7 +10,7 @@ from bench import rivals
 from bench.cases import FOLDER, SCALES, Asked, Case, Rating, read_questions
 from kcvqg import QuestionGenerator, Request
 from kcvqg.errors import KcvqgError
-from kcvqg_export.progress import progress
+from kcvqg.progress import progress
 from kcvqg_train.metrics import Estimate, mean_estimate
 
 KCVQG, VLM, LLM = SYSTEMS = ("kcvqg", "SmolVLM-256M", "LLM asked directly")

@@ -14,7 +14,7 @@ import transformers
 
 from bench.cases import Case
 from bench.peers.smolvlm_format import MODEL, NEW_TOKENS, REPLY, REQUEST, SIZE
-from kcvqg_export.progress import progress
+from kcvqg.progress import progress
 
 VLM = MODEL.name
 LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"

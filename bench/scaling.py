@@ -24,8 +24,8 @@ from kcvqg import KcvqgError, Request
 from kcvqg.bundle import Bundle
 from kcvqg.commands.options import BundleOption, command_line
 from kcvqg.errors import exit_on_error
+from kcvqg.progress import console
 from kcvqg.records import Knowledge
-from kcvqg_export.progress import console
 from kcvqg_export.writer import vocabulary
 
 FACTOR = 10

@@ -24,9 +24,9 @@ from kcvqg.commands.options import BundleOption, command_line
 from kcvqg.devices import GPU_DEVICES
 from kcvqg.errors import exit_on_error
 from kcvqg.ort_engine import import_onnxruntime
+from kcvqg.progress import console
 from kcvqg.records import Knowledge
 from kcvqg_export import SHIPPED_WEIGHTS
-from kcvqg_export.progress import console
 
 REAL_TOKENS = Path(__file__).with_name("real_tokens.json")
 CPU_REQUESTS, GPU_REQUESTS = 16, 120

@@ -8,7 +8,7 @@ from bench.baselines import embed_photos, matching, most_frequent, nearest_photo
 from bench.report import Rows
 from bench.systems import eager_engine
 from kcvqg import KcvqgError, QuestionGenerator
-from kcvqg_export.progress import progress
+from kcvqg.progress import progress
 from kcvqg_train.data import Row
 from kcvqg_train.metrics import cider_difference, distinct_share, full_scores, parser_scores
 

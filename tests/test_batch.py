@@ -18,13 +18,13 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from kcvqg import KcvqgError
-from kcvqg.batch_job import Job, run
+from kcvqg.batch.entries import read_entries
+from kcvqg.batch.job import Job, run
 from kcvqg.bundle import Bundle
 from kcvqg.cli import app
 from kcvqg.errors import DeviceError
 from kcvqg.journal import open_journal
 from kcvqg.records import json_fields
-from kcvqg.request_list import read_entries
 from kcvqg.wording import Decoder
 
 PATIENCE = 600  # seconds, for a machine under load

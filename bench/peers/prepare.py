@@ -25,9 +25,9 @@ from kcvqg.commands.options import command_line
 from kcvqg.discriminator import CANDIDATES, HINTS
 from kcvqg.errors import KcvqgError, exit_on_error
 from kcvqg.ort_engine import import_onnxruntime
+from kcvqg.progress import console
 from kcvqg_export import SHIPPED_WEIGHTS
 from kcvqg_export.model import read_header
-from kcvqg_export.progress import console
 
 PATCHES = 196
 SETTINGS, TENSORS = ["*.json", "merges.txt"], ["model.safetensors"]

@@ -37,8 +37,8 @@ def export(
     """Download the base models and write a bundle: the one folder that a device needs."""
     with exit_on_error():
         with needs_extra("export"):
+            from kcvqg.progress import console
             from kcvqg_export.model import Kcvqg
-            from kcvqg_export.progress import console
             from kcvqg_export.staging import staged
             from kcvqg_export.writer import vocabulary, write_bundle
 

@@ -29,6 +29,7 @@ from kcvqg.decode import token_kinds
 from kcvqg.engine import batches
 from kcvqg.ort_engine import OrtEngine
 from kcvqg.phrases import PhraseEncoder
+from kcvqg.progress import console, progress
 from kcvqg.prompts import tag_prompt
 from kcvqg.reference import Arrays, cache_length, read_reference, run_graph
 from kcvqg.tags import Tagger
@@ -41,7 +42,6 @@ from kcvqg_export.layers import SelfAttention
 from kcvqg_export.lora import merge_adapters
 from kcvqg_export.model import GRAPHS, Kcvqg
 from kcvqg_export.packed_attention import pack_attention
-from kcvqg_export.progress import console, progress
 from kcvqg_export.quantize import to_fp16, to_int8
 from kcvqg_export.samples import calibration_inputs, check_inputs
 from kcvqg_export.shortlist import ShortlistDecoder, word_tables

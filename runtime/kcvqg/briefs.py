@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from kcvqg.errors import KcvqgError
 from kcvqg.prompts import plain_topic, sentence
@@ -11,6 +12,7 @@ from kcvqg.triplets import MASK, Triplet, relation_named
 from kcvqg.words import WORD, find_phrase
 
 MAX_CHARACTERS = 400
+CACHED_WORDS = 16384
 MAX_TOKENS = {"topic": 16, "type": 4, "answer": 20, "object": 8, "fact": 48, "question": 48}
 MAX_TOKENS |= dict.fromkeys(Triplet._fields, 20)
 
@@ -26,11 +28,12 @@ class Intake:
     """Refuses what is too long for the decoder, whose tokenizer `codec` is."""
 
     def __init__(self, codec: Codec) -> None:
-        self._codec = codec
+        self._tokens = lru_cache(CACHED_WORDS)(lambda word: len(codec.encode(f" {word}")))
 
     def fits(self, field: str, text: str) -> bool:
+        """No token spans a space, so a long facts file needs each word encoded only once."""
         limit = MAX_TOKENS[field]
-        return len(text.encode()) < limit or len(self._codec.encode(f" {text}")) <= limit
+        return len(text.encode()) < limit or sum(map(self._tokens, text.split())) <= limit
 
     def optional(self, field: str, text: object) -> str | None:
         tidy = _tidy(field, text)

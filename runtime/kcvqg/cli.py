@@ -3,13 +3,15 @@
 import warnings
 
 from kcvqg.commands.ask import ask, parse
+from kcvqg.commands.batch import batch
 from kcvqg.commands.doctor import doctor
 from kcvqg.commands.engines import engines
+from kcvqg.commands.facts import facts
 from kcvqg.commands.options import command_line
 from kcvqg.commands.serve import serve
 
 app = command_line()
-for command in (ask, parse, serve, doctor, engines):
+for command in (ask, parse, batch, facts, serve, doctor, engines):
     app.command()(command)
 
 

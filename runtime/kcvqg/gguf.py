@@ -103,7 +103,7 @@ class GgufModel(HostModel):
             ends.append(count - 1)
         batch.n_tokens = count
         if status := llama.llama_decode(self._context, batch):
-            raise KcvqgError(f"llama.cpp failed to decode (status {status}): try another GGUF file")
+            raise DeviceError(f"llama.cpp failed to decode (status {status}): try another GGUF file")
         shape = self.kinds.shape
         return np.stack(
             [np.ctypeslib.as_array(llama.llama_get_logits_ith(self._context, end), shape) for end in ends]

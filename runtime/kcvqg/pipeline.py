@@ -243,7 +243,7 @@ class QuestionGenerator:
         attention = focus.attention[order.row]
         return Question(
             text=text,
-            answer=order.answer if order.fact and order.fact.reviewed else job.brief.answer,
+            answer=job.brief.answer or (order.fact.answer if order.fact else None),
             knowledge=order.fact.text if order.fact else None,
             candidates=[Candidate(fact.text if fact else None, score) for fact, score in ranking],
             objects=list(order.objects),

@@ -40,7 +40,8 @@ class Request:
 class Fact:
     text: str
     aim: str | None = None  # what a question about it should ask for
-    reviewed: bool = False  # it is from the operator's file, so its aim is a known answer
+    reviewed: bool = False  # it is from the operator's file, so it comes before all others
+    answer: str | None = None  # the operator's. An aim without it is a guess
 
 
 @dataclass(frozen=True)

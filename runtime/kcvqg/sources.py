@@ -11,7 +11,7 @@ from kcvqg.discriminator import CANDIDATES, Ballot
 from kcvqg.engine import Engine
 from kcvqg.errors import KcvqgError
 from kcvqg.facts_file import FactsFile
-from kcvqg.knowledge import LENGTHS, FactWriter, GraphFacts, fact_prompts
+from kcvqg.knowledge import LENGTHS, FactWriter, GraphFacts, Prompts, fact_prompts
 from kcvqg.personal import find_personal
 from kcvqg.records import Fact, File, Knowledge, Scene
 from kcvqg.words import find_phrase
@@ -49,12 +49,17 @@ class Sources:
                 fact_prompts(scene.objects, brief.topic, brief.type, brief.answer, scene.caption)
                 for scene, brief in map(requests.__getitem__, short)
             ]
-            for row, written in zip(short, self._writer(prompts), strict=True):
-                found[row] += filter(self._usable, written)
+            for row, written in zip(short, self.written(prompts), strict=True):
+                found[row] += written
         return [
             Ballot([*facts[:FACTS], None], scene.objects, brief.answer)
             for (scene, brief), facts in zip(requests, found, strict=True)
         ]
+
+    def written(self, prompts: Sequence[Prompts]) -> list[list[Fact]]:
+        """The LLM's facts that are fit to use."""
+        assert self._writer
+        return [list(filter(self._usable, facts)) for facts in self._writer(prompts)]
 
     def _reviewed(self, scene: Scene, brief: Brief) -> list[Fact]:
         facts = self._file.about(scene.objects, brief.topic) if self._file else ()

@@ -38,7 +38,9 @@ class Eye:
             known = {name_key(name): name for name in self._tagger.names}
             new = [name for name in expected if name_key(name) not in known]
             vectors = [engine.get(vector) for vector in encode(list(map(tag_prompt, new)))]
-            self._tagger = self._tagger.joined(new, vectors, [known.get(name_key(n), n) for n in expected])
+            # A file on most of the vocabulary does not say which of those objects are near.
+            near = new if 2 * (len(expected) - len(new)) > len(known) else expected
+            self._tagger = self._tagger.joined(new, vectors, [known.get(name_key(n), n) for n in near])
 
     def see(self, frames: Sequence[Frame]) -> list[Scene]:
         scenes = []

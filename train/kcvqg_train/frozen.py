@@ -17,9 +17,9 @@ from kcvqg.images import normalize, read_picture
 from kcvqg.knowledge import LENGTHS, GraphFacts
 from kcvqg.ort_engine import OrtEngine
 from kcvqg.phrases import PhraseEncoder
+from kcvqg.progress import progress
 from kcvqg.records import Fact
 from kcvqg_export.model import Kcvqg
-from kcvqg_export.progress import progress
 from kcvqg_export.staging import staged
 from kcvqg_export.writer import write_bundle
 from kcvqg_train.work import Work, file_stamp

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kcvqg.engine import batches as slices
+from kcvqg.progress import console, progress
 from kcvqg_export.layers import Dense
-from kcvqg_export.progress import console, progress
 from kcvqg_train.work import load, save
 
 T = TypeVar("T")

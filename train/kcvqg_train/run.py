@@ -15,12 +15,12 @@ from torch import Tensor
 from kcvqg.bundle import Bundle
 from kcvqg.errors import KcvqgError
 from kcvqg.personal import find_personal
+from kcvqg.progress import console
 from kcvqg.prompts import CAPTION_TASK, NO_KNOWLEDGE, PARSE_TASK, TRIPLET_TASK, sentence, tag_prompt
 from kcvqg.tags import Tagger
 from kcvqg.tokens import Tokenizer
 from kcvqg.triplets import triplet_line
 from kcvqg_export.model import Kcvqg
-from kcvqg_export.progress import console
 from kcvqg_export.recipe import Recipe
 from kcvqg_train import frozen, lessons
 from kcvqg_train.attention_training import train_attention

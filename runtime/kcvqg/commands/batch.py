@@ -39,7 +39,7 @@ def batch(
     threads: ThreadsOption = None,
 ) -> None:
     """Ask a question for each photo or request in INPUT."""
-    from kcvqg.batch_job import Job, answered, run
+    from kcvqg.batch.job import Job, answered, run
 
     if ray is not None and (ray in ("", "local") or "://" in ray):
         # A cluster that Ray starts by itself probes cloud metadata addresses, and its client has no Ray Data.
@@ -61,7 +61,7 @@ def batch(
             threads,
         )
         if ray:
-            from kcvqg.batch_ray import answered_on_ray
+            from kcvqg.batch.on_ray import answered_on_ray
 
             rows, errors = run(job, out, lambda entries: answered_on_ray(ray, job, entries))
         else:

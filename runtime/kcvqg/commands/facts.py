@@ -72,8 +72,8 @@ def facts(
 
 
 def _objects_in(paths: Sequence[Path], see: Callable[[Path], Scene]) -> Iterator[str]:
+    from kcvqg.batch.entries import photos_in
     from kcvqg.progress import progress
-    from kcvqg.request_list import photos_in
 
     photos = [photo for path in paths for photo in (photos_in(path) if path.is_dir() else [path])]
     seen = False

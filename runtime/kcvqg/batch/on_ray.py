@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from kcvqg.batch_job import Job, Row, answered
+from kcvqg.batch.entries import Entry
+from kcvqg.batch.job import Job, Row, answered
 from kcvqg.engine import batches
 from kcvqg.errors import KcvqgError
 from kcvqg.pipeline import QuestionGenerator
-from kcvqg.request_list import Entry
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 try:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kcvqg.batch.entries import Entry, read_entries
 from kcvqg.bundle import Bundle
 from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.journal import open_journal
 from kcvqg.pipeline import QuestionGenerator
 from kcvqg.progress import progress
 from kcvqg.records import Knowledge, Question, json_fields
-from kcvqg.request_list import Entry, read_entries
 
 Row = dict[str, Any]
 
