@@ -11,7 +11,7 @@ from bench.peers.llama import continue_greedily, load_llama
 from kcvqg.bundle import Bundle
 from kcvqg.cores import available_cores
 from kcvqg.engine import Graph
-from kcvqg.ort_engine import import_onnxruntime
+from kcvqg.ort_engine import BRIEF_SPIN, import_onnxruntime
 
 
 class StockEngine(PeerEngine):
@@ -23,7 +23,7 @@ class StockEngine(PeerEngine):
         ort = import_onnxruntime()
         options = ort.SessionOptions()
         options.intra_op_num_threads = available_cores()
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # or they starve each other
+        options.add_session_config_entry(*BRIEF_SPIN)
         self._folder = folder
         self._sessions = {path.stem: ort.InferenceSession(path, options) for path in folder.glob("*.onnx")}
         self._decoder_inputs = decoder_inputs(2 * bundle.manifest.caches["decoder"].layers)

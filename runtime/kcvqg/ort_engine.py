@@ -17,6 +17,15 @@ from kcvqg.graph_model import GraphModel
 from kcvqg.guessing_model import GuessingModel
 from kcvqg.host_engine import HostEngine
 
+# Each graph has its own threads. Spinning for long after a run, they would starve the next graph's.
+BRIEF_SPIN = "session.intra_op.spin_duration_us", "300"
+SETTINGS = (
+    BRIEF_SPIN,
+    ("session.prepack.enable_parallel", "1"),
+    # The fused operator takes ten times as long as the two that it replaces.
+    ("optimization.disable_specified_optimizers", "SkipLayerNormFusion"),
+)
+
 
 def import_onnxruntime(extra: str = "cpu") -> ModuleType:
     """ONNX Runtime with its telemetry off. It reads the variable once, as it is imported."""
@@ -36,21 +45,10 @@ class OrtEngine(HostEngine):
         super().__init__(bundle)
         self._ort = import_onnxruntime()
         self._sessions: dict[str, Any] = {}
-        self._options = self._ort.SessionOptions()
-        self._options.intra_op_num_threads = threads or available_cores()
-        self._options.log_severity_level = 4  # errors reach the caller as exceptions
-        # Each graph has its own threads. Spinning between runs, they would starve the next graph's.
-        self._options.add_session_config_entry("session.force_spinning_stop", "1")
-        # The fused operator takes ten times as long as the two that it replaces.
-        self._options.add_session_config_entry(
-            "optimization.disable_specified_optimizers", "SkipLayerNormFusion"
-        )
-        self._options.add_session_config_entry("session.prepack.enable_parallel", "1")
-        # Each graph would keep the most memory that it ever needed. The graphs take turns, so they can share.
-        self._options.enable_cpu_mem_arena = self._options.enable_mem_pattern = False
+        self._threads, self._settings = threads or available_cores(), dict(SETTINGS)
         if self._saturates():
             # Unsigned weights are exact everywhere, but take half as long again where signed ones are too.
-            self._options.add_session_config_entry("session.x64quantprecision", "1")
+            self._settings["session.x64quantprecision"] = "1"
 
     def _saturates(self) -> bool:
         """Whether sums of 8-bit products overflow 16 bits on this CPU, as on x86 without VNNI."""
@@ -97,10 +95,16 @@ class OrtEngine(HostEngine):
 
     def _session(self, graph: str) -> Any:
         if graph not in self._sessions:
-            path = self.bundle.graph(graph)
+            path, options = self.bundle.graph(graph), self._ort.SessionOptions()
+            options.intra_op_num_threads = self._threads
+            options.log_severity_level = 4  # errors reach the caller as exceptions
+            # An arena keeps the most memory that its graph ever needed. Only the LLM's many small steps gain.
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = graph == "llm"
+            for setting in self._settings.items():
+                options.add_session_config_entry(*setting)
             try:
                 self._sessions[graph] = self._ort.InferenceSession(
-                    path, self._options, providers=["CPUExecutionProvider"], enable_fallback=False
+                    path, options, providers=["CPUExecutionProvider"], enable_fallback=False
                 )
             except Exception as error:  # ONNX Runtime's errors share no narrower base
                 raise KcvqgError(f"cannot load {path} ({error}): export the bundle again") from error
