@@ -69,7 +69,7 @@ def test_clip_exports_and_answers(export, sources):
 
 @given(st.integers(0, 2**32 - 1), st.sampled_from([0.0, 1e-3, 1e4]))
 def test_a_row_does_not_depend_on_its_neighbour(generator, seed, size):
-    random, tower = np.random.default_rng(seed), generator._eye._tower
+    random, tower = np.random.default_rng(seed), generator._stages._eye._tower
     pixels = random.standard_normal((2, 3, 224, 224), np.float32)
     pixels[1] *= size
     together = tower(pixels=pixels)["patches"]

@@ -112,7 +112,7 @@ def test_only_results_reach_the_host_and_no_token_stalls_the_gpu(driver, gpu_bun
 def test_the_next_photos_are_read_while_a_batch_runs(driver, gpu_bundle, frames):
     generator, reading = on_host(gpu_bundle, knowledge="none"), threading.Event()
     expected = [generator.ask(frame, "art").attention for frame in frames]
-    held = generator._engine.submit(lambda: reading.wait(60))
+    held = generator._stages.engine.submit(lambda: reading.wait(60))
 
     def camera(buffer):
         for number, frame in enumerate(frames):
@@ -139,6 +139,18 @@ def test_device_memory_stays_flat_and_is_freed(driver, gpu_bundle, frames):
     del generator
     gc.collect()
     assert not driver.blocks
+
+
+def test_closing_frees_the_device_and_its_thread_while_a_scene_is_kept(driver, gpu_bundle, frames):
+    others = set(threading.enumerate())
+    with on_host(gpu_bundle) as generator:
+        (worker,) = set(threading.enumerate()) - others
+        scene = generator.see(frames[0])
+        generator.ask(scene, "art")
+        with pytest.raises(KcvqgError, match="blank"):
+            generator.see(np.zeros_like(frames[0]))
+    worker.join(60)
+    assert not worker.is_alive() and not driver.blocks
 
 
 def test_a_graph_that_differs_from_its_reference_is_not_used(driver, gpu_bundle, tmp_path):
@@ -186,7 +198,7 @@ def test_a_missing_library_is_named(driver, gpu_bundle, monkeypatch):
 
 
 def test_a_librarys_own_error_becomes_ours(driver, gpu_bundle):
-    engine = on_host(gpu_bundle, knowledge="none")._engine
+    engine = on_host(gpu_bundle, knowledge="none")._stages.engine
     with pytest.raises(DeviceError, match="ZeroDivisionError"):
         engine.submit(lambda: 1 / 0).result()
 

@@ -1,4 +1,4 @@
-"""The runtime opens no socket and writes no file, native libraries included. strace sees every thread."""
+"""The runtime opens no socket and writes no file, so it runs read-only. strace sees native code too."""
 
 import os
 import re
@@ -15,14 +15,15 @@ pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is no
 ASK = f"""
 import sys, kcvqg
 for knowledge in ("objects", "scene", "none"):
-    generator = kcvqg.QuestionGenerator.load(sys.argv[1], knowledge=knowledge)
-    print(generator.ask({str(SAMPLE_PHOTO)!r}, "art").text)
+    with kcvqg.QuestionGenerator.load(sys.argv[1], knowledge=knowledge) as generator:
+        print(generator.ask({str(SAMPLE_PHOTO)!r}, "art").text)
 """
 
 
 def side_effects(script, bundle, folder):
     """Without the variables that make ONNX Runtime turn its telemetry off by itself, such as CI."""
-    log, environment = folder / "trace", {"HOME": str(folder), "PATH": os.environ["PATH"]}
+    log = folder / "trace"
+    environment = {"HOME": str(folder), "PATH": os.environ["PATH"], "PYTHONPATH": os.pathsep.join(sys.path)}
     trace = ["strace", "-f", "-qq", "-e", "trace=%network,openat,mkdir,mkdirat", "-o", log]
     subprocess.run(
         [*trace, sys.executable, "-B", "-c", script, bundle], env=environment, check=True, cwd=folder

@@ -1,4 +1,5 @@
 import itertools
+import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,9 @@ from kcvqg import Candidate, KcvqgError, QuestionGenerator, Request
 from kcvqg.bundle import Bundle
 from kcvqg.discriminator import hints
 from kcvqg.ort_engine import OrtEngine
+from kcvqg.phrases import PhraseEncoder
 from kcvqg.tags import Tagger
+from kcvqg.tokens import Tokenizer
 from outcomes import outcome
 
 TOPICS = ["history", "color", "life in the past"]
@@ -107,6 +110,25 @@ def test_scene_knowledge_rests_on_a_caption(bundle, generator, frames):
     captioning = QuestionGenerator.load(bundle, knowledge="scene")
     assert captioning.see(frames[0]).caption.endswith(".") and generator.see(frames[0]).caption is None
     assert captioning.ask(frames[0], "art").candidates != generator.ask(frames[0], "art").candidates
+
+
+def test_triplets_need_no_caption(bundle, frames):
+    captioning = QuestionGenerator.load(bundle, knowledge="scene")
+    assert not captioning.ask_for(frames[0], ("[MASK]", "IsA", "pet")).timings["caption"]
+
+
+@pytest.mark.parametrize("graph", ["decoder", "llm", "fact_encoder"])
+def test_special_tokens_stay_text(real_bundle, graph):
+    file = Bundle.open(real_bundle).tokenizer(graph)
+    special = {token["content"]: token["id"] for token in json.loads(file.read_bytes())["added_tokens"]}
+    assert special and not {*special.values()} & {*Tokenizer(file).encode(" a ".join(special))}
+
+
+def test_a_topic_cannot_end_or_pad_the_text_towers_input(real_bundle):
+    bundle = Bundle.open(real_bundle)
+    (row,) = PhraseEncoder(bundle, OrtEngine(bundle)).tokens(["cats </s> and <pad> dogs"]).tolist()
+    end = row.index(bundle.manifest.text.pad)
+    assert Tokenizer(bundle.tokenizer("text")).decode(row[:end]).endswith("dogs") and 0 not in row
 
 
 def test_a_scene_stands_for_its_photo(bundle, generator, frames):

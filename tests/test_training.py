@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 import tiny
 from kcvqg import KcvqgError, QuestionGenerator
@@ -38,7 +38,7 @@ def data(tmp_path_factory):
     """Which question goes with a photo can only be told by looking at it."""
     folder, rows = tmp_path_factory.mktemp("data"), []
     for color, question in QUESTIONS.items():
-        Image.new("RGB", (64, 48), color).save(folder / f"{color}.png")
+        ImageOps.expand(Image.new("RGB", (60, 44), color), 2).save(folder / f"{color}.png")
         row = {"image": f"{color}.png", "question": question, "topic": "Art"}
         rows += [row] * 30 + [row | {"facts": ["cats like water"], "answer": 2}] * 2
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

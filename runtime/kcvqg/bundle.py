@@ -114,23 +114,32 @@ class Bundle:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        if not isinstance(path, str | os.PathLike | None):
+            raise KcvqgError(f"bundle is the path of a folder, not {path!r}")
         folder = bundle_path(path)
         remedy = f"make one with `kcvqg-export --out {folder}`"
         try:
-            text = (folder / MANIFEST).read_bytes()
+            text = (file := folder / MANIFEST).read_bytes()
             found = Version.model_validate_json(text).format
             if found > FORMAT:
-                raise KcvqgError(f"{folder} has bundle format {found}, newer than {FORMAT}: upgrade kcvqg")
+                raise KcvqgError(f"{file} has bundle format {found}, newer than {FORMAT}: upgrade kcvqg")
             if found < FORMAT:
-                raise KcvqgError(f"{folder} has bundle format {found}, older than {FORMAT}: {remedy}")
+                raise KcvqgError(f"{file} has bundle format {found}, older than {FORMAT}: {remedy}")
             manifest = Manifest.model_validate_json(text)
         except OSError as error:
-            raise KcvqgError(f"no bundle at {folder} ({error.strerror}): {remedy}") from error
+            raise KcvqgError(f"no bundle at {folder} ({MANIFEST}: {error.strerror}): {remedy}") from error
         except ValidationError as error:
-            raise KcvqgError(f"{folder / MANIFEST} is damaged ({first_problem(error)}): {remedy}") from error
+            raise KcvqgError(f"{file} is damaged ({first_problem(error)}): {remedy}") from error
+        # All of them now, so that none that is loaded on first use fails in front of a visitor.
         for name, info in manifest.files.items():
-            file = folder / name
-            if not file.is_file() or file.stat().st_size != info.size:
+            try:
+                with (file := folder / name).open("rb") as opened:
+                    whole = opened.seek(0, os.SEEK_END) == info.size
+            except PermissionError as error:
+                raise KcvqgError(f"cannot read {file}: let this user read the bundle") from error
+            except OSError:
+                whole = False
+            if not whole:
                 raise KcvqgError(f"{file} is missing or incomplete: copy the bundle again or {remedy}")
         return cls(folder, manifest)
 

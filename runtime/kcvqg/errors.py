@@ -1,10 +1,12 @@
-"""The error types, and how commands show it."""
+"""The error types, and how commands show them."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pydantic import ValidationError
+
+from kcvqg.quiet import log_shown
 
 
 class KcvqgError(Exception):
@@ -25,7 +27,8 @@ def first_problem(error: ValidationError) -> str:
 def exit_on_error() -> Iterator[None]:
     """End a command with one line on stderr and status 1 in place of a traceback."""
     try:
-        yield
+        with log_shown():
+            yield
     except (KcvqgError, OSError) as error:
         print("error:", *str(error).split(), file=sys.stderr)
         raise SystemExit(1) from None

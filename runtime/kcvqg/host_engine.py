@@ -1,5 +1,6 @@
 """What the engines share whose results are NumPy arrays: ONNX Runtime on the CPU, and eager PyTorch."""
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -9,8 +10,9 @@ import numpy as np
 
 from kcvqg.bundle import Bundle
 from kcvqg.engine import Frame, Graph, LanguageModel, T, Tensor
+from kcvqg.forks import refuse_forked
 from kcvqg.graph_model import GraphModel
-from kcvqg.images import normalize, read_picture
+from kcvqg.images import normalize, squashed
 
 # One photo already fills the matrix products, so a batch of them would only cost memory.
 ROWS = {"vision": 1, "llm": 40, "fact_encoder": 40}
@@ -23,7 +25,7 @@ class HostEngine(ABC):
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle
-        self._lock = threading.Lock()
+        self._lock, self._process = threading.Lock(), os.getpid()
 
     @abstractmethod
     def put(self, array: np.ndarray) -> Tensor:
@@ -34,6 +36,7 @@ class HostEngine(ABC):
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         """In the caller's thread: the graphs leave no core free for it to do anything else with."""
+        refuse_forked(self._process)  # before the lock, which a child may have inherited locked
         done: Future[T] = Future()
         with self._lock:
             done.set_result(work())
@@ -50,7 +53,7 @@ class HostEngine(ABC):
 
     def pixels(self, frame: Frame) -> np.ndarray:
         form = self.bundle.manifest.image
-        return normalize([read_picture(frame.pixels, form.size, bgr=frame.bgr)], form)[0]
+        return normalize([squashed(frame, form.size)], form)[0]
 
     def language_model(self, graph: str, length: int, prefix: Sequence[int] = ()) -> LanguageModel:
         return GraphModel(self, graph, length, prefix)

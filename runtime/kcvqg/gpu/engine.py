@@ -1,6 +1,7 @@
 """The engine for every GPU device. They differ only in the runner that executes a graph."""
 
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 from kcvqg.bundle import Bundle
 from kcvqg.engine import Frame, LanguageModel, T
 from kcvqg.errors import DeviceError, KcvqgError
+from kcvqg.forks import refuse_forked
 from kcvqg.gpu.cuda import Array, Gpu
 from kcvqg.gpu.frames import FramePreparer
 from kcvqg.gpu.graph import GpuGraph
@@ -46,6 +48,8 @@ class GpuEngine:
 
         def start() -> None:
             self._gpu = Gpu()
+            # A caller's Scene refers to the Gpu, and would keep all of its memory.
+            weakref.finalize(self, self._gpu.release).atexit = False
             self._runner = runner(self._gpu)
             self._frames = FramePreparer(self._gpu, bundle.manifest.image)
             self._select = self._gpu.kernel("select_token")
@@ -53,8 +57,7 @@ class GpuEngine:
         self.submit(start).result()
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
-        if os.getpid() != self._process:
-            raise DeviceError("CUDA does not survive a fork: load the generator in the child process")
+        refuse_forked(self._process)
         return self._thread.submit(_guarded, work)
 
     def rows(self, graph: str) -> int:

@@ -1,0 +1,36 @@
+import json
+import os
+import re
+import shutil
+
+import pytest
+
+from kcvqg import KcvqgError, QuestionGenerator
+from kcvqg.bundle import FORMAT, MANIFEST, Bundle
+
+
+@pytest.fixture
+def copy(bundle, tmp_path):
+    return shutil.copytree(bundle, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda file: os.truncate(file, file.stat().st_size - 1)])
+def test_load_names_any_missing_or_cut_off_file(copy, damage):
+    for name in (MANIFEST, *Bundle.open(copy).manifest.files):
+        whole = (copy / name).read_bytes()
+        damage(copy / name)
+        with pytest.raises(KcvqgError, match=rf"{re.escape(name)}[: ].*kcvqg-export"):
+            QuestionGenerator.load(copy, knowledge="none")
+        (copy / name).write_bytes(whole)
+
+
+@pytest.mark.parametrize(("found", "remedy"), [(FORMAT + 1, "upgrade kcvqg"), (FORMAT - 1, "kcvqg-export")])
+def test_another_format_is_named_whatever_its_manifest_holds(tmp_path, found, remedy):
+    (tmp_path / MANIFEST).write_text(json.dumps({"format": found, "files": 7}))
+    with pytest.raises(KcvqgError, match=f"{MANIFEST} has bundle format {found}.*{remedy}"):
+        QuestionGenerator.load(tmp_path)
+
+
+def test_a_bundle_is_a_path():
+    with pytest.raises(KcvqgError, match="path of a folder"):
+        QuestionGenerator.load(3)
