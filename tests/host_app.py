@@ -62,14 +62,8 @@ used = time.process_time()
 time.sleep(0.3)
 assert time.process_time() - used < 0.01, "it uses the CPU while idle"
 
-# Fork in the middle of another thread's turn. One child closes what it inherits, and one just exits.
-working, forked = threading.Event(), threading.Event()
-work = generator._stages.engine.submit
-threading.Thread(target=work, args=[lambda: (working.set(), forked.wait())], daemon=True).start()
-working.wait()
-del work
-warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
-for closing in (True, False):
+
+def fork(*, closing):
     if not (child := os.fork()):
         signal.alarm(120)
         assert "fork" in refusal(generator.ask, photo, "art")
@@ -78,5 +72,16 @@ for closing in (True, False):
             assert QuestionGenerator.load(sys.argv[1], threads=2).ask(photo, "art").text == expected
         sys.exit()
     assert os.waitpid(child, 0)[1] == 0, "the child hung or failed"
+
+
+warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+fork(closing=True)
+fork(closing=False)
+
+working, forked = threading.Event(), threading.Event()
+turn = [lambda: (working.set(), forked.wait())]
+threading.Thread(target=generator._stages.engine.submit, args=turn, daemon=True).start()
+working.wait()
+fork(closing=False)  # while another thread holds the engine's lock
 forked.set()
 assert generator.ask(photo, "art").text == expected

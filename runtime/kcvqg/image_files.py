@@ -1,4 +1,4 @@
-"""Decoding an image file within limits, whatever the host program has told its Pillow."""
+"""Decoding an image file within limits, without touching the host program's Pillow settings."""
 
 import io
 import os
@@ -6,6 +6,7 @@ import re
 import stat
 from importlib import import_module
 from operator import add
+from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageFile
@@ -44,7 +45,7 @@ class _Reader(io.BufferedReader):
             self.header_reads += 1
             if self.header_reads > HEADER_READS:
                 raise ValueError("the header does not end")
-        elif not data:
+        elif size and not data and ImageFile.LOAD_TRUNCATED_IMAGES:
             raise EOFError
         return data
 
@@ -60,7 +61,7 @@ def check_size(width: int, height: int, limit: int = MAX_PIXELS) -> None:
 def open_file(source: File | bytes) -> _Reader:
     if isinstance(source, bytes):
         length = len(source)
-    elif stat.S_ISREG((status := os.stat(source)).st_mode):  # noqa: PTH116
+    elif stat.S_ISREG((status := Path(source).stat()).st_mode):
         length = status.st_size
     else:  # merely opening a pipe can block for ever
         raise ValueError("it is a directory, a pipe or a device, not a file")
@@ -86,7 +87,7 @@ def decode(file: _Reader, size: int) -> Image.Image:
     except (KcvqgError, Image.DecompressionBombError, MemoryError):
         raise
     except Exception as error:  # on a damaged file, Pillow's plugins raise errors of every kind
-        raise ValueError(f"it is a truncated or damaged {image_class.format} file") from error
+        raise ValueError(f"it is a truncated or damaged {image_class.format} file, or a rare kind") from error
     return image
 
 

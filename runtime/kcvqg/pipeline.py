@@ -61,11 +61,8 @@ class QuestionGenerator:
             raise KcvqgError(f"knowledge is one of {', '.join(get_args(Knowledge))}, not {knowledge!r}")
         if not isinstance(facts, str | os.PathLike | None):
             raise KcvqgError(f"facts is the path of a CSV file, not {facts!r}")
-        self.device, self._size, self._frame_pixels = (
-            engine.device,
-            bundle.manifest.image.size,
-            engine.frame_pixels,
-        )
+        self.device, self._frame_pixels = engine.device, engine.frame_pixels
+        self._size = bundle.manifest.image.size
         start = partial(_Stages, bundle, engine, knowledge, llm, threads, facts, guarded=not allow_personal)
         # The only lasting reference to the models. Neither a result nor a waiting iterator may hold another.
         self._loaded: _Stages | None = engine.submit(start).result()
