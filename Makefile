@@ -90,7 +90,7 @@ build/tensorrt.stamp: .venv/dev.stamp
 
 .venv/demo.stamp: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --editable '.[cpu,export]'
+	$(INSTALL) --editable '.[cpu,export,heic]'
 	touch $@
 
 .venv/dev.stamp: .venv/demo.stamp

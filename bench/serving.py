@@ -20,8 +20,8 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench.scenarios import make_requests
 from bench.systems import machine
+from bench.workload import read_photos, topics
 from kcvqg import KcvqgError, QuestionGenerator, Request
 from kcvqg.bundle import bundle_path
 from kcvqg.commands.options import BundleOption, DeviceOption, JsonOption, KnowledgeOption, command_line
@@ -93,7 +93,7 @@ def main(
     as_json: JsonOption = False,
 ) -> None:
     with exit_on_error():
-        asked = make_requests(photos, requests, decoded=False)
+        asked = list(map(Request, read_photos(photos, requests), topics()))
         generator = QuestionGenerator.load(bundle, device=device, knowledge=knowledge)
         options = ("--bundle", bundle_path(bundle), "--device", device, "--knowledge", knowledge)
 

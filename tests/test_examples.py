@@ -5,7 +5,6 @@ from itertools import count
 from unittest.mock import Mock
 
 import cv2
-import numpy as np
 import pytest
 
 import camera
@@ -13,6 +12,8 @@ import kiosk
 import robot
 from kcvqg import KcvqgError, QuestionGenerator
 from kcvqg_export import SAMPLE_PHOTO
+
+BLANK = "the image is blank: check that the lens is uncovered and that there is light\n"
 
 
 @pytest.fixture(scope="module")
@@ -32,19 +33,12 @@ def video(tmp_path_factory):
 
 @pytest.fixture
 def run(bundle, video, monkeypatch, capsys):
-    def see(self, image, **options):
-        if isinstance(image, np.ndarray) and image.max() <= 8:
-            raise KcvqgError("the image is blank")
-        return real_see(self, image, **options)
-
     def run(example, *options, replies=""):
         monkeypatch.setattr(sys, "argv", ["", video, "--bundle", str(bundle), "--every", "1", *options])
         monkeypatch.setattr(sys, "stdin", io.StringIO(replies))
         example.main()
         return capsys.readouterr()
 
-    real_see = QuestionGenerator.see
-    monkeypatch.setattr(QuestionGenerator, "see", see)
     return run
 
 
@@ -52,7 +46,7 @@ def test_the_kiosk_asks_about_each_shot_and_survives_a_covered_lens(run, video, 
     out, errors = run(kiosk, "--headless", "--topic", "art")
     cat, _, cup, again = (frame[..., ::-1] for frame in camera.snapshots(video, 1))
     assert out.splitlines() == [generator.ask(frame, "art").text for frame in (cat, cup, again)]
-    assert errors == "the image is blank\n"
+    assert errors == BLANK
 
 
 def test_the_kiosks_window_shows_the_question_until_escape(run, monkeypatch):
@@ -70,14 +64,14 @@ def test_the_robot_learns_about_each_thing_once(run, real_bundle):
     out, errors = run(robot, "--bundle", str(real_bundle), replies="company\nwaking up\nunused\n")
     cat, cup = out.splitlines()
     assert re.fullmatch(r".+\? \(my guess: .+\) learned: .*(cat|kitten) \| \w+ \| company", cat)
-    assert cup.endswith("| UsedFor | waking up") and errors == "the image is blank\n"
+    assert cup.endswith("| UsedFor | waking up") and errors == BLANK
 
 
 def test_the_robot_goes_on_after_errors_and_ends_with_its_input(run, monkeypatch):
     results = [KcvqgError("found no triplet"), ("cup", "UsedFor", "tea")]
     monkeypatch.setattr(QuestionGenerator, "parse", Mock(side_effect=results))
     out, errors = run(robot)
-    assert errors == "found no triplet\nthe image is blank\n" and out.endswith("? (my guess: tea) ")
+    assert errors == f"found no triplet\n{BLANK}" and out.endswith("? (my guess: tea) ")
 
 
 class QueueingCamera:

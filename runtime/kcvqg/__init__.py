@@ -1,7 +1,7 @@
 """Look at a photo and ask a question about it, on any topic, offline."""
 
 from kcvqg.errors import KcvqgError
-from kcvqg.pipeline import QuestionGenerator
+from kcvqg.generator import QuestionGenerator
 from kcvqg.records import Candidate, Question, Request, Scene
 from kcvqg.triplets import Triplet
 

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from kcvqg.engine import Engine, Tensor
 from kcvqg.errors import KcvqgError, first_problem
 
-FORMAT = 2
+FORMAT, OLDEST_FORMAT = 3, 2
 MANIFEST = "manifest.json"
 TAGS = "tags.safetensors"
 KINDS = "token_kinds.safetensors"
@@ -124,8 +124,8 @@ class Bundle:
             found = Version.model_validate_json(text).format
             if found > FORMAT:
                 raise KcvqgError(f"{file} has bundle format {found}, newer than {FORMAT}: upgrade kcvqg")
-            if found < FORMAT:
-                raise KcvqgError(f"{file} has bundle format {found}, older than {FORMAT}: {remedy}")
+            if found < OLDEST_FORMAT:
+                raise KcvqgError(f"{file} has bundle format {found}, older than {OLDEST_FORMAT}: {remedy}")
             manifest = Manifest.model_validate_json(text)
         except OSError as error:
             raise KcvqgError(f"no bundle at {folder} ({MANIFEST}: {error.strerror}): {remedy}") from error

@@ -17,7 +17,8 @@ class PhraseEncoder:
         self._format = bundle.manifest.text
 
     def tokens(self, phrases: Sequence[str]) -> np.ndarray:
-        rows = [self._tokenizer.encode(phrase) for phrase in phrases]
+        # A Unigram vocabulary holds "</s>" as an ordinary piece too, which the space keeps from matching.
+        rows = [self._tokenizer.encode(phrase.replace("<", "< ")) for phrase in phrases]
         for phrase, row in zip(phrases, rows, strict=True):
             if len(row) > self._format.length:
                 raise KcvqgError(f"{phrase!r} is longer than {self._format.length} tokens: shorten it")

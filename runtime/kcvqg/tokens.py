@@ -9,6 +9,8 @@ import tokenizers
 
 from kcvqg.errors import KcvqgError
 
+CACHED_WORDS = 1024  # the library's own 10,000 make memory creep up for a long time
+
 
 class Codec(Protocol):
     def encode(self, text: str) -> list[int]: ...
@@ -26,6 +28,8 @@ class Tokenizer:
         except Exception as error:  # the library raises the base class
             raise KcvqgError(f"cannot load {path} ({error}): export the bundle again") from error
         self._tokenizer.encode_special_tokens = True  # "<|endoftext|>" in a topic stays text
+        if hasattr(model := self._tokenizer.model, "_resize_cache"):
+            model._resize_cache(CACHED_WORDS)
         self._framed = framed
 
     def encode(self, text: str) -> list[int]:

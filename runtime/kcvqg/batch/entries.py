@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 from PIL import Image
 
 from kcvqg.errors import KcvqgError
-from kcvqg.images import FORMATS
+from kcvqg.image_files import FORMATS
 from kcvqg.records import Request
 from kcvqg.tables import Table, text_lines
 

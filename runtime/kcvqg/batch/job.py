@@ -13,8 +13,8 @@ from typing import Any
 from kcvqg.batch.entries import Entry, read_entries
 from kcvqg.bundle import Bundle
 from kcvqg.errors import DeviceError, KcvqgError
+from kcvqg.generator import QuestionGenerator
 from kcvqg.journal import open_journal
-from kcvqg.pipeline import QuestionGenerator
 from kcvqg.progress import progress
 from kcvqg.records import Knowledge, Question, json_fields
 

@@ -11,7 +11,7 @@ from kcvqg.batch.entries import Entry
 from kcvqg.batch.job import Job, Row, answered
 from kcvqg.engine import batches
 from kcvqg.errors import KcvqgError
-from kcvqg.pipeline import QuestionGenerator
+from kcvqg.generator import QuestionGenerator
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 try:

@@ -20,7 +20,7 @@ from kcvqg.commands.options import (
     chosen_llm,
 )
 from kcvqg.errors import exit_on_error
-from kcvqg.pipeline import QuestionGenerator
+from kcvqg.generator import QuestionGenerator
 from kcvqg.records import json_fields
 from kcvqg.variety import MAX_COUNT
 

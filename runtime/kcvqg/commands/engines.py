@@ -4,8 +4,8 @@ import typer
 
 from kcvqg.commands.options import BundleOption
 from kcvqg.errors import exit_on_error
+from kcvqg.generator import QuestionGenerator
 from kcvqg.gpu.engine_cache import cache_folder
-from kcvqg.pipeline import QuestionGenerator
 
 
 def engines(bundle: BundleOption = None) -> None:

@@ -14,7 +14,7 @@ from kcvqg.devices import on_device
 from kcvqg.engine import Engine, batches
 from kcvqg.errors import DeviceError, KcvqgError, exit_on_error
 from kcvqg.facts_file import facts_table
-from kcvqg.pipeline import QuestionGenerator
+from kcvqg.generator import QuestionGenerator
 from kcvqg.records import Scene
 from kcvqg.sources import FACTS, Sources, fact_writer
 from kcvqg.tags import Tagger

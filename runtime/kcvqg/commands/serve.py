@@ -20,7 +20,7 @@ from kcvqg.commands.options import (
     chosen_llm,
 )
 from kcvqg.errors import KcvqgError, exit_on_error
-from kcvqg.pipeline import QuestionGenerator
+from kcvqg.generator import QuestionGenerator
 from kcvqg.server.access import TOKEN_VARIABLE, Access
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from kcvqg.bundle import FORMAT, MANIFEST, REFERENCE, Bundle, FileInfo, Manifest, bundle_path
+from kcvqg.bundle import FORMAT, MANIFEST, OLDEST_FORMAT, REFERENCE, Bundle, FileInfo, Manifest, bundle_path
 from kcvqg.devices import GPU_DEVICES, on_device
 from kcvqg.doctor.findings import Finding, cause
 from kcvqg.engine import Engine
-from kcvqg.pipeline import QuestionGenerator
+from kcvqg.generator import QuestionGenerator
 from kcvqg.reference import TOLERANCE, reference_error
 
 
@@ -43,7 +43,7 @@ def _open(folder: Path) -> Bundle:
     """`Bundle.open` stops at the first bad file, so here it only says what is wrong with a manifest."""
     with suppress(OSError, ValueError):
         manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-        if manifest.format == FORMAT:
+        if OLDEST_FORMAT <= manifest.format <= FORMAT:
             return Bundle(folder, manifest)
     return Bundle.open(folder)
 

@@ -103,7 +103,8 @@ class Gpu:
         self._cleanup = release.enter_context(ExitStack())
         release.callback(driver.cuStreamSynchronize, self.stream)
         release.callback(driver.cuCtxPushCurrent, context)
-        weakref.finalize(self, release.close).atexit = False
+        self.release = weakref.finalize(self, release.close)
+        self.release.atexit = False
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         dtype = np.dtype(dtype)
