@@ -77,7 +77,7 @@ def test_bad_input_gets_one_line(command, bundle, arguments, cause):
         ("text.tokenizer.json", lambda data: bytes(len(data)), "text.tokenizer.json"),
         ("tags.safetensors", lambda data: bytes(len(data)), "tags.safetensors"),
         ("manifest.json", lambda data: data[:50], "manifest.json is damaged"),
-        ("manifest.json", lambda data: b'{"format": 3}', "upgrade kcvqg"),
+        ("manifest.json", lambda data: b'{"format": 99}', "upgrade kcvqg"),
         ("manifest.json", lambda data: b'{"format": 1}', "older than 2: make one with"),
     ],
 )

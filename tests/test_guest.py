@@ -14,7 +14,7 @@ import pytest
 from cachetools import LRUCache
 
 from bench.soak import resident_mib
-from kcvqg import KcvqgError, QuestionGenerator, Request, memo, wording
+from kcvqg import KcvqgError, QuestionGenerator, Request, briefs, memo, wording
 from kcvqg.bundle import Bundle
 from kcvqg.heap import trim_heap
 from kcvqg.ort_engine import OrtEngine
@@ -126,7 +126,8 @@ def references(root):
 @pytest.mark.parametrize("knowledge", ["objects", "scene"])
 def test_everything_that_a_generator_keeps_is_bounded(bundle, frames, knowledge, monkeypatch):
     monkeypatch.setattr(memo, "LRUCache", lambda size: LRUCache(2))
-    monkeypatch.setattr(wording, "CACHED_WORDS", 2)
+    for module in (briefs, wording):
+        monkeypatch.setattr(module, "CACHED_WORDS", 2)
     generator, counts = QuestionGenerator.load(bundle, knowledge=knowledge), []
     for numbers in (range(8), range(8, 32)):
         requests = (Request(frames[n % 11][: 25 + n], f"topic {n}", answer=f"answer{n}") for n in numbers)

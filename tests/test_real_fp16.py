@@ -48,7 +48,10 @@ class HalfCaches(TorchEngine):
 
 
 def test_no_layer_comes_near_overflow(opened, model, monkeypatch):
-    inputs = {graph: {k: v[:2] for k, v in each.items()} for graph, each in calibration_inputs(model).items()}
+    inputs = {
+        graph: {name: each[name][:2] for name in opened.manifest.graphs[graph].inputs}
+        for graph, each in calibration_inputs(model).items()
+    }
 
     def results(engine):
         caches = opened.manifest.caches

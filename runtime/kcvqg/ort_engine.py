@@ -21,7 +21,6 @@ from kcvqg.host_engine import HostEngine
 BRIEF_SPIN = "session.intra_op.spin_duration_us", "300"
 SETTINGS = (
     BRIEF_SPIN,
-    ("session.prepack.enable_parallel", "1"),
     # The fused operator takes ten times as long as the two that it replaces.
     ("optimization.disable_specified_optimizers", "SkipLayerNormFusion"),
 )
@@ -100,6 +99,8 @@ class OrtEngine(HostEngine):
             options.log_severity_level = 4  # errors reach the caller as exceptions
             # An arena keeps the most memory that its graph ever needed. Only the LLM's many small steps gain.
             options.enable_cpu_mem_arena = options.enable_mem_pattern = graph == "llm"
+            if graph == "llm":  # it saves a fifth of the start, but its threads' heaps outlast `close`
+                options.add_session_config_entry("session.prepack.enable_parallel", "1")
             for setting in self._settings.items():
                 options.add_session_config_entry(*setting)
             try:
