@@ -36,7 +36,11 @@ def topic_scores(
     blind = QuestionGenerator(bundle, engine, "none")
     variants["no knowledge, wrong photo"] = ask_rows("wrong photo", blind, rows, wrong)
     if cache:
-        variants["PyTorch fp32"] = ask_rows("PyTorch", QuestionGenerator(bundle, eager_engine(bundle)), rows)
+        eager = eager_engine(bundle)
+        variants["PyTorch fp32"] = ask_rows("PyTorch", QuestionGenerator(bundle, eager), rows)
+        variants["PyTorch fp32, no knowledge"] = ask_rows(
+            "PyTorch", QuestionGenerator(bundle, eager, "none"), rows
+        )
         embeddings = embed_photos(
             bundle, sorted({*photos, *(m.image for each in matches for m in each)}), cache
         )

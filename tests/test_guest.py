@@ -129,7 +129,8 @@ def test_everything_that_a_generator_keeps_is_bounded(bundle, frames, knowledge,
     for module in (briefs, wording):
         monkeypatch.setattr(module, "CACHED_WORDS", 2)
     generator, counts = QuestionGenerator.load(bundle, knowledge=knowledge), []
-    for numbers in (range(8), range(8, 32)):
+    # The decoder keeps its last batch, whose size depends on the texts, so both rounds end with the same one.
+    for numbers in (range(8), [*range(8, 32), *range(8)]):
         requests = (Request(frames[n % 11][: 25 + n], f"topic {n}", answer=f"answer{n}") for n in numbers)
         assert len(list(generator.ask_many(requests))) == len(numbers)
         counts.append(references(generator))
