@@ -69,3 +69,10 @@ def test_a_lean_device_has_no_torch_and_says_what_export_needs(device):
     assert not {"torch", "transformers"} & set(run(device / "pip", "list").stdout.split())
     done = run(device / "kcvqg-export", check=False)
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "`export` extra" in done.stderr
+
+
+def test_the_newest_libraries_that_pip_picks_without_constraints_work(wheel, real_bundle, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path)
+    run(tmp_path / "bin/pip", "install", "--no-compile", f"{wheel}[cpu]")
+    asked = run(tmp_path / "bin/kcvqg", "ask", SAMPLE_PHOTO, "--topic", "biology", "--bundle", real_bundle)
+    assert "cat" in asked.stdout and not asked.stderr
