@@ -179,6 +179,7 @@ def test_quality_scores_each_system(bundle, data):
         "no knowledge",
         "no knowledge, wrong photo",
         "PyTorch fp32",
+        "PyTorch fp32, no knowledge",
     ]
     assert found["triplet to question"]["kcvqg"]["rows"] == 6
     assert found["parser"]["kcvqg"]["relation"]["value"] == 0  # random weights write no triplet
