@@ -122,7 +122,7 @@ def main(
     batch: Annotated[int, typer.Option(min=1, max=64, help="Frames that are asked about together.")] = 1,
     new_topics: Annotated[
         float, typer.Option(min=0, max=1, help="The share of topics never met before.")
-    ] = 0.15,
+    ] = 0.4,  # enough to fill the cache of facts in about the first half
     as_json: JsonOption = False,
 ) -> None:
     """Exits with 1 unless memory, latency, threads and open files stay flat."""
