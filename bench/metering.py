@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kcvqg.engine import Engine, Graph, LanguageModel, Tensor
+from kcvqg.tokens import share_tokens
 from kcvqg_kernels.select_token import CUT, ENDED, LIVE, MAX_TOKENS
 
 PLAIN_WORDS = 700  # in a random bundle's tokenizer, object names follow from here
@@ -77,7 +78,7 @@ class _MeteredModel:
         tally, read = self._meter.tally, sum(map(len, prompts))
         tally.read += read
         if not memory:  # prompts that begin alike need that part computed only once
-            read = len({tuple(prompt[: end + 1]) for prompt in prompts for end in range(len(prompt))})
+            read = len(share_tokens(prompts)["kept"])
         tally.passes.append(Pass(self._graph, len(prompts), read))
         self._begun = sequences["count"].copy()  # tokens that came with the prompt
         self._counts: np.ndarray | None = None

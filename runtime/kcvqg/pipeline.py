@@ -48,7 +48,7 @@ class Stages:
         guarded: bool,
     ) -> None:
         never_free_in_a_child(self)
-        self.engine, self.mark = engine, object()  # Scenes bear the mark, which keeps nothing alive
+        self.engine = engine
         self._decoder = Decoder(bundle, engine, guarded=guarded)
         self.intake = self._decoder.intake
         file = None if facts is None else FactsFile(facts, self.intake)
@@ -59,6 +59,7 @@ class Stages:
             Discriminator(bundle, engine) if (file or writer) and knowledge != "none" else None
         )
         self._eye = Eye(bundle, engine, list(file.objects.values()) if file else ())
+        self.mark = self._eye.mark
 
     def see(
         self, photos: Sequence[Frame | Scene], timings: Sequence[Timings], *, caption: bool = True
@@ -66,7 +67,7 @@ class Stages:
         frames = [photo for photo in photos if isinstance(photo, Frame)]
         timings = [each for photo, each in zip(photos, timings, strict=True) if isinstance(photo, Frame)]
         with timed("see", timings):
-            scenes = [replace(scene, owner=self.mark) for scene in self._eye.see(frames)]
+            scenes = self._eye.see(frames)
         if caption and self._captions and scenes:
             with timed("caption", timings):
                 focus = self._eye.focus(scenes, [CAPTION_TASK] * len(scenes))

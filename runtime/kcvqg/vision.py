@@ -30,7 +30,7 @@ class Focus:
 class Eye:
     def __init__(self, bundle: Bundle, engine: Engine, expected: Sequence[str] = ()) -> None:
         """`expected` objects join the tag vocabulary."""
-        self._engine = engine
+        self._engine, self.mark = engine, object()  # Scenes bear the mark, which keeps nothing alive
         self._tower, self._memory, self._focus = map(engine.bind, ("vision", "memory", "focus"))
         self._tagger = Tagger.load(bundle.path / TAGS)
         self._topics = Memo(encode := PhraseEncoder(bundle, engine), CACHED_TOPICS)
@@ -50,7 +50,7 @@ class Eye:
             objects = map(self._tagger, self._engine.get(seen["embedding"]))
             rows = zip(objects, seen["patches"], memory["keys"], memory["values"], strict=True)
             scenes += [
-                Scene(names, None, patches, keys, values, self) for names, patches, keys, values in rows
+                Scene(names, None, patches, keys, values, self.mark) for names, patches, keys, values in rows
             ]
         return scenes
 
