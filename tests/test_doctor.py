@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 from safetensors.numpy import load_file, save_file
 from typer.testing import CliRunner
 
@@ -133,7 +134,9 @@ def test_clashing_and_old_packages_come_with_their_commands(install):
     install("Pillow", "99", "PIL")  # the same package in two places is no clash
     clash, old = (each for each in check_packages() if each.status == "fault")
     assert "pip uninstall onnxruntime onnxruntime-directml`" in clash.fix
-    assert "numpy is 1.26.4" in old.detail and "pip install 'numpy>=" in old.fix
+    assert "numpy is 1.26.4" in old.detail
+    wanted = Requirement(old.fix.removeprefix("run `pip install '").removesuffix("'`"))
+    assert wanted.name == "numpy" and "1.26.4" not in wanted.specifier and np.__version__ in wanted.specifier
 
 
 def test_an_unreadable_file_gets_another_fix_than_a_damaged_one(bundle, monkeypatch):
