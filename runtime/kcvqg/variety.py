@@ -44,9 +44,10 @@ def _can_follow(order: Order) -> bool:
 
 
 def _key_words(order: Order, text: str) -> list[str]:
-    """The photo's objects count only where there are no others, since they tie a question to the photo."""
+    """The photo's objects count only where no other word is new, since they tie a question to the photo."""
     kept = stems(f"{order.brief.topic} many much kind type")
     words = [word[0] for word in content_words(text) if not stems(word[0]) & kept]
-    others = [word for word in words if not stems(word) & stems(" ".join(order.objects))]
+    objects = stems(" ".join(order.objects))
+    others = [word for word in words if word not in order.avoid and not stems(word) & objects]
     found = others or words or WORD.findall(text)[-1:]
     return [form for word in found for form in (word, word.removesuffix("s")) if form]
