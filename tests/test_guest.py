@@ -126,8 +126,7 @@ def references(root):
 @pytest.mark.parametrize("knowledge", ["objects", "scene"])
 def test_everything_that_a_generator_keeps_is_bounded(bundle, frames, knowledge, monkeypatch):
     monkeypatch.setattr(memo, "LRUCache", lambda size: LRUCache(2))
-    for module in (briefs, wording):
-        monkeypatch.setattr(module, "CACHED_WORDS", 2)
+    monkeypatch.setattr(briefs, "CACHED_WORDS", 2)
     generator, counts = QuestionGenerator.load(bundle, knowledge=knowledge), []
     # The decoder keeps its last batch, whose size depends on the texts, so both rounds end with the same one.
     for numbers in (range(8), [*range(8, 32), *range(8)]):

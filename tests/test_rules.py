@@ -72,12 +72,10 @@ def test_a_topic_can_make_any_question_on_a_person_personal():
     assert invites_personal("health", None) and invites_personal("race", None)
     assert invites_personal("attribute", "female") and not invites_personal("color", "black")
     rules = Rules.of(Brief("religion"), None, guarded=True)
-    assert rules.fault(" What does this surfer believe in", polish=False).start == len(" What does ")
-    assert rules.fault(" What does a surfer like this want", polish=False).start == len(
-        " What does a surfer "
-    )
-    assert rules.fault(" What do surfers believe in", polish=False) is None
-    assert Rules.of(Brief("religion"), None, guarded=False).fault(" Is he Hindu", polish=False) is None
+    assert rules.fault(" What does this surfer believe in").start == len(" What does ")
+    assert rules.fault(" What does a surfer like this want").start == len(" What does a surfer ")
+    assert rules.fault(" What do surfers believe in") is None
+    assert Rules.of(Brief("religion"), None, guarded=False).fault(" Is he Hindu") is None
 
 
 @pytest.mark.parametrize(
@@ -113,11 +111,6 @@ def test_the_llm_is_told_the_type_and_an_answer_that_names_something():
     assert fact_prompts(["owl", "tree"], "art")[1:3] == ("tree + art:", "owl + art, why:")
     assert fact_prompts(["owl"], "art", "Where", "Italy") == ("owl + art, where = Italy:",)
     assert fact_prompts(["owl"], "art", "Is", "yes") == fact_prompts(["owl"], "art")
-
-
-def test_a_word_that_comes_twice_is_a_blemish():
-    rules, draft = Rules.of(Brief("physics"), None, guarded=True), " What does this rocket burn to burn"
-    assert draft[rules.fault(draft, polish=True).start :] == "burn" and not rules.fault(draft, polish=False)
 
 
 @pytest.fixture(scope="module")

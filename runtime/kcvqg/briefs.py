@@ -28,12 +28,12 @@ class Intake:
     """Refuses what is too long for the decoder, whose tokenizer `codec` is."""
 
     def __init__(self, codec: Codec) -> None:
-        self._tokens = lru_cache(CACHED_WORDS)(lambda word: len(codec.encode(f" {word}")))
+        self.word_tokens = lru_cache(CACHED_WORDS)(lambda word: tuple(codec.encode(f" {word}")))
 
     def fits(self, field: str, text: str) -> bool:
         """No token spans a space, so a long facts file needs each word encoded only once."""
         limit = MAX_TOKENS[field]
-        return len(text.encode()) < limit or sum(map(self._tokens, text.split())) <= limit
+        return len(text.encode()) < limit or sum(map(len, map(self.word_tokens, text.split()))) <= limit
 
     def optional(self, field: str, text: object) -> str | None:
         tidy = _tidy(field, text)

@@ -6,13 +6,14 @@ from typing import Self
 
 from kcvqg.briefs import Brief
 from kcvqg.personal import GENDERED_WORDS, find_personal, invites_personal
-from kcvqg.words import content_words, find_phrase, stem
+from kcvqg.words import content_words, find_phrase
 
 
 @dataclass(frozen=True)
 class Fault:
     start: int  # in the draft. The token there is banned
     avoid: Sequence[str] = ()  # further words to ban
+    weight: int = 1  # where every draft has a blemish, the lightest is taken
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,9 @@ class Rules:
         words = [word[0] for word in content_words(self.answer or "")]
         return [*(words if len(words) == 1 else ()), *(GENDERED_WORDS if self.invited else ())]
 
-    def fault(self, draft: str, *, polish: bool) -> Fault | None:
-        """With `polish`, a word that comes twice is one too: "What does this rocket burn to burn?" """
+    def fault(self, draft: str) -> Fault | None:
         if self.guarded and (personal := find_personal(draft, invited=self.invited)):
             return Fault(personal.start(personal.lastgroup or 0), GENDERED_WORDS)
         if self.answer and (leak := find_phrase(self.answer, draft)):
             return Fault(leak.start())
-        seen = set()
-        for word in content_words(draft) if polish else ():
-            if stem(word[0]) in seen:
-                return Fault(word.start())
-            seen.add(stem(word[0]))
         return None
