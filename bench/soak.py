@@ -75,14 +75,7 @@ def resident_mib() -> float:
 
 
 def refusals(generator: QuestionGenerator, requests: list[Request]) -> int:
-    """Asks them all, going on after each that is refused."""
-    answered = 0
-    try:
-        for _ in generator.ask_many(requests):
-            answered += 1
-    except KcvqgError:
-        return 1 + refusals(generator, requests[answered + 1 :])
-    return 0
+    return sum(isinstance(result, KcvqgError) for result in generator.ask_each(requests))
 
 
 def soak(

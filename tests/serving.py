@@ -90,9 +90,9 @@ def serving(generator, queue=64, max_mib=1, **rules):
 
 @contextmanager
 def held_back(generator, monkeypatch):
-    """`ask_many` starts only when the block ends, so that requests pile up."""
-    go, ask_many = threading.Event(), generator.ask_many
-    monkeypatch.setattr(generator, "ask_many", lambda requests: go.wait() and ask_many(requests))
+    """`ask_each` starts only when the block ends, so that requests pile up."""
+    go, ask_each = threading.Event(), generator.ask_each
+    monkeypatch.setattr(generator, "ask_each", lambda requests: go.wait() and ask_each(requests))
     try:
         yield
     finally:

@@ -70,13 +70,18 @@ def test_closing_frees_the_models_whatever_the_caller_keeps(bundle, frames, no_c
         question = next(waiting)
         with pytest.raises(KcvqgError) as kept:
             generator.ask(b"junk", "art")
+        with pytest.raises(KcvqgError, match="no triplet") as late:  # a random decoder writes none
+            generator.parse(scene, "Why?")
+        going_on = generator.ask_each([Request(b"junk", "art"), Request(scene, "art")])
+        errors = [kept.value, late.value, next(going_on)]
         assert alive()
-    assert not alive() and kept.value and question.attention.sum() == pytest.approx(1)
+    assert not alive() and all(errors) and question.attention.sum() == pytest.approx(1)
     generator.close()
     for call in (
         lambda: generator.ask(scene, "art"),
         lambda: generator.see(frames[0]),
         lambda: list(waiting),
+        lambda: next(going_on),
     ):
         with pytest.raises(KcvqgError, match="closed"):
             call()
@@ -137,14 +142,19 @@ def test_everything_that_a_generator_keeps_is_bounded(bundle, frames, knowledge,
     assert counts[1] - counts[0] < 24  # less than one for each further request
 
 
-def test_a_request_without_a_question_loses_none_before_it(generator, frames, monkeypatch):
+def test_a_request_without_a_question_loses_no_other(bundle, frames, monkeypatch, no_collector):
     def questions(self, orders, focus, write=wording.Decoder.questions):
         if any(order.brief.topic == "doomed" for order in orders):
             raise KcvqgError("no question")
         return write(self, orders, focus)
 
     monkeypatch.setattr(wording.Decoder, "questions", questions)
-    found = generator.ask_many(Request(frames[0], topic) for topic in ("art", "doomed", "art"))
-    assert outcome(next(found)) == outcome(generator.ask(frames[0], "art"))
-    with pytest.raises(KcvqgError, match="no question"):
-        next(found)
+    requests = [Request(frames[0], topic) for topic in ("art", "doomed", "art")]
+    with QuestionGenerator.load(bundle) as generator:
+        alive = weakref.ref(generator._stages.engine)
+        before, error, after = generator.ask_each(requests)
+        found = generator.ask_many(requests)
+        assert outcome(before) == outcome(after) == outcome(next(found))
+        with pytest.raises(KcvqgError, match="no question"):
+            next(found)
+    assert str(error) == "no question" and not alive()

@@ -164,6 +164,50 @@ def test_questions_before_a_bad_request_are_not_lost(generator, requests):
     assert received == [q.text for q in generator.ask_many(requests[:10])]
 
 
+def test_ask_each_gives_each_request_its_own_result_and_computes_none_twice(bundle, generator, requests):
+    photo, engine = requests[0].image, Counting(opened := Bundle.open(bundle))
+    bad = {0: Request(b"junk", "art"), 3: Request(photo, "?"), 4: "cat.jpg", 14: Request(photo * 0, "art")}
+    good = iter(requests)
+    results = list(QuestionGenerator(opened, engine).ask_each(bad.get(n) or next(good) for n in range(15)))
+    errors = [results.pop(place) for place in reversed(bad)]
+    for error, cause in zip(errors, ("blank", "not str", "topic is empty", "cannot read"), strict=True):
+        assert isinstance(error, KcvqgError) and cause in str(error)
+    assert list(map(outcome, results)) == list(map(outcome, generator.ask_many(requests)))
+    for graph in ("vision", "focus"):
+        assert sum(rows for name, rows in engine.runs if name == graph) == len(requests)
+
+
+def test_a_topic_too_long_for_the_text_tower_has_no_neighbour_computed_twice(bundle, frames, monkeypatch):
+    def tokens(self, phrases, encode=PhraseEncoder.tokens):
+        if "long" in phrases:
+            raise KcvqgError("too long")
+        return encode(self, phrases)
+
+    monkeypatch.setattr(PhraseEncoder, "tokens", tokens)
+    engine = Counting(opened := Bundle.open(bundle))
+    results = QuestionGenerator(opened, engine).ask_each(map(Request, frames, ("art", "long", "food")))
+    assert [isinstance(each, KcvqgError) for each in results] == [False, True, False]
+    assert [sum(n for name, n in engine.runs if name == graph) for graph in ("vision", "focus")] == [3, 2]
+
+
+def test_ask_many_reads_nothing_after_a_bad_photo(generator, requests):
+    pending = iter([requests[0], Request(b"junk", "art"), requests[1]])
+    with pytest.raises(KcvqgError, match="cannot read"):
+        list(generator.ask_many(pending))
+    assert next(pending) is requests[1]
+
+
+def test_ask_each_raises_the_iterables_own_error_after_the_questions_before_it(generator, requests):
+    def camera():
+        yield requests[0]
+        raise KcvqgError("unplugged")
+
+    results = generator.ask_each(camera())
+    assert next(results).text
+    with pytest.raises(KcvqgError, match="unplugged"):
+        next(results)
+
+
 def test_a_topic_is_the_same_however_it_is_typed(generator, frames):
     expected = outcome(generator.ask(frames[0], "local history"))
     for topic in ("Local_History", " LOCAL\t history\n", "\ufefflocal\u00a0history\u200b"):

@@ -116,16 +116,23 @@ def test_waiting_requests_go_as_one_batch(client, generator, photos, batches, mo
 
 
 def test_one_clients_failure_is_nobody_elses(client, generator, photos, batches, monkeypatch):
-    statuses = {"art": 200, "late": 422, "food": 200, "?": 422, "sport": 200, "bug": 500, "music": 200}
+    statuses = {"art": 200, "late": 422, "food": 200, "?": 422, "sport": 200, "music": 200}
     requests = asks(photos, statuses)
     requests += [("/suggest", b"junk", {"topic": "art"}), ("/ask", b"junk", {"topic": "art"}), requests[0]]
     with held_back(generator, monkeypatch):
         connections = client.enqueue(requests)
     replies = list(map(reply, connections))
     assert [each.status for each in replies] == [*statuses.values(), 422, 422, 200]
-    assert replies[1].body == {"detail": "a late failure"} and "a bug" not in replies[5].body["detail"]
+    assert replies[1].body == {"detail": "a late failure"}
     for (status, body, _), (_, photo, query) in zip(replies, requests, strict=True):
         assert status != 200 or body["text"] == generator.ask(photo, **query).text
+
+
+def test_a_fault_answers_its_whole_batch_and_no_other(client, generator, photos, batches, monkeypatch):
+    with held_back(generator, monkeypatch):
+        connections = client.enqueue(asks(photos, ["bug", *["art"] * 8]))
+    replies = list(map(reply, connections))
+    assert [each.status for each in replies] == [500] * 8 + [200] and "a bug" not in replies[0].body["detail"]
 
 
 def test_32_clients_each_get_their_own_question(client, generator, photos):

@@ -16,10 +16,10 @@ from kcvqg.briefs import Brief
 from kcvqg.bundle import Bundle
 from kcvqg.devices import on_device
 from kcvqg.engine import Engine, Frame, T
-from kcvqg.errors import KcvqgError
+from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.heap import trim_heap
 from kcvqg.images import read_frame
-from kcvqg.pipeline import Job, Stages, Timings, timed
+from kcvqg.pipeline import Job, Stages, Timings, detached, timed
 from kcvqg.prompts import PARSE_TASK, TRIPLET_TASK
 from kcvqg.records import Fact, File, Knowledge, Picture, Question, Request, Scene
 from kcvqg.triplets import Triplet, triplet_fact
@@ -84,13 +84,13 @@ class QuestionGenerator:
 
     def see(self, image: Picture | Scene, *, bgr: bool = False) -> Scene:
         """Run the vision pass once, for any number of questions. `bgr` is for OpenCV's frames."""
-        return self._submit(Stages.see, [self._read(image, {}, bgr=bgr)], [{}]).result()[0]
+        return self._run(Stages.see, [self._read(image, {}, bgr=bgr)], [{}])[0]
 
     def ask(
         self, image: Picture | Scene, topic: str, *, type: str | None = None, answer: str | None = None
     ) -> Question:
         """One question on `topic`. `type` is its first word and `answer` what it should lead to."""
-        return self._submit(Stages.ask, [self._prepare(Request(image, topic, type, answer))]).result()[0]
+        return self._run(Stages.ask, [self._prepare(Request(image, topic, type, answer))])[0]
 
     def suggest(
         self,
@@ -105,48 +105,62 @@ class QuestionGenerator:
         if not isinstance(count, int) or not 1 <= count <= MAX_COUNT:
             raise KcvqgError(f"count is a whole number from 1 to {MAX_COUNT}, not {count!r}")
         job = self._prepare(Request(image, topic, type, answer))
-        return self._submit(Stages.suggest, job, count).result()
+        return self._run(Stages.suggest, job, count)
 
     def ask_many(self, requests: Iterable[Request]) -> Iterator[Question]:
-        """The same questions as `ask` gives, in order, reading a batch ahead, or two for a GPU.
+        """`ask_each`, but a bad request raises once the questions before it have been yielded."""
+        for result in self.ask_each(requests):
+            if isinstance(result, KcvqgError):
+                raise result
+            yield result
 
-        A bad request raises once the questions before it have been yielded.
+    def ask_each(self, requests: Iterable[Request]) -> Iterator[Question | KcvqgError]:
+        """What `ask` would return or raise for each, in order, reading a batch ahead, or two for a GPU.
+
+        What is no request's fault is raised: a failed device, a closed generator, or an error of `requests`.
         """
         if not isinstance(requests, Iterable):
-            raise KcvqgError(f"ask_many takes an iterable of Request objects, not {type(requests).__name__}")
+            raise KcvqgError(f"requests is an iterable of Request objects, not {type(requests).__name__}")
         running: deque[Future[list[Question | KcvqgError]]] = deque()
         pending, size = iter(requests), self._stages.engine.rows("decoder")
-        failure, more = None, True
-        while more:
-            jobs = []
+        while True:
+            jobs, refusal, failure = [], None, None
             try:
                 for request in islice(pending, size):
-                    jobs.append(self._prepare(request, queued=True))
+                    # A refusal ends the batch, so that nothing after it is computed for `ask_many`.
+                    if isinstance(job := self._queued(request), KcvqgError):
+                        refusal = job
+                        break
+                    jobs.append(job)
             except Exception as error:
                 failure = error
-            more = len(jobs) == size
+            full = len(jobs) == size
             if jobs:
                 running.append(self._submit(Stages.ask_each, jobs))
             # While a GPU works on one batch, this thread goes on to decode the next one's photos.
-            while running and (len(running) > 1 or running[0].done() or not more):
+            while running and (len(running) > 1 or running[0].done() or not full):
                 for result in running.popleft().result():
-                    if isinstance(result, KcvqgError):
+                    if isinstance(result, DeviceError):
                         raise result
                     yield result
-        if failure:
-            raise failure
+            if failure:
+                raise failure
+            if refusal:
+                yield refusal
+            elif not full:
+                return
 
     def ask_for(self, image: Picture | Scene, triplet: Sequence[str]) -> Question:
         """The question whose answer fills the mask in, say, ("[MASK]", "UsedFor", "store spices")."""
         fact, timings = Fact(triplet_fact(self._stages.intake.triplet(triplet))), Timings()
         job = Job(self._read(image, timings), Brief(TRIPLET_TASK), timings)
-        return self._submit(Stages.ask_for, job, fact).result()
+        return self._run(Stages.ask_for, job, fact)
 
     def parse(self, image: Picture | Scene, question: str) -> Triplet:
         """The knowledge that `question` asks for. The end that it leaves open is the model's guess."""
         text = self._stages.intake.question(question)
         job = Job(self._read(image, {}), Brief(PARSE_TASK), {})
-        return self._submit(Stages.parse, job, text).result()
+        return self._run(Stages.parse, job, text)
 
     @property
     def _stages(self) -> Stages:
@@ -154,9 +168,17 @@ class QuestionGenerator:
             raise KcvqgError("this generator is closed: load a new one")
         return stages
 
-    def _prepare(self, request: Request, *, queued: bool = False) -> Job:
+    def _queued(self, request: Request) -> Job | KcvqgError:
         if not isinstance(request, Request):
-            raise KcvqgError(f"ask_many takes Request objects, not {type(request).__name__}")
+            return KcvqgError(f"a request is a Request object, not {type(request).__name__}")
+        try:
+            return self._prepare(request, queued=True)
+        except KcvqgError as error:
+            if self._loaded is None:
+                raise
+            return detached(error)
+
+    def _prepare(self, request: Request, *, queued: bool = False) -> Job:
         brief = self._stages.intake.brief(request.topic, request.type, request.answer)
         timings: Timings = {}
         return Job(self._read(request.image, timings, queued=queued), brief, timings)
@@ -174,6 +196,13 @@ class QuestionGenerator:
             refuse_blank(frame)
             shared = queued and isinstance(image, np.ndarray) and np.may_share_memory(frame.pixels, image)
             return replace(frame, pixels=frame.pixels.copy()) if shared else frame
+
+    def _run(self, method: Callable[..., T], *arguments: object) -> T:
+        try:
+            return self._submit(method, *arguments).result()
+        except KcvqgError as error:
+            error.__traceback__ = None  # its frames would keep the models alive
+            raise
 
     def _submit(self, method: Callable[..., T], *arguments: object) -> Future[T]:
         result = self._stages.engine.submit(partial(method, self._stages, *arguments))

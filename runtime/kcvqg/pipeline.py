@@ -11,7 +11,7 @@ from kcvqg.briefs import Brief
 from kcvqg.bundle import Bundle
 from kcvqg.discriminator import Discriminator, Ranking
 from kcvqg.engine import Engine, Frame
-from kcvqg.errors import KcvqgError
+from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.facts_file import FactsFile
 from kcvqg.forks import never_free_in_a_child
 from kcvqg.prompts import CAPTION_TASK
@@ -88,10 +88,12 @@ class Stages:
     def ask_each(self, jobs: Sequence[Job]) -> list[Question | KcvqgError]:
         """A request that has no question takes none of its neighbours' with it."""
         try:
+            scenes = self.see([job.photo for job in jobs], [job.timings for job in jobs])
+            jobs = [replace(job, photo=scene) for job, scene in zip(jobs, scenes, strict=True)]  # seen once
             return [*self.ask(jobs)]
         except KcvqgError as error:
-            if len(jobs) == 1:
-                return [error.with_traceback(None)]  # its frames would keep the models alive
+            if len(jobs) == 1 or isinstance(error, DeviceError):
+                return [detached(error)] * len(jobs)
         return [result for job in jobs for result in self.ask_each([job])]
 
     def suggest(self, job: Job, count: int) -> list[Question]:
@@ -142,6 +144,11 @@ class Stages:
             timings={stage: job.timings.get(stage, 0.0) for stage in STAGES},
             device=self.engine.device,
         )
+
+
+def detached(error: KcvqgError) -> KcvqgError:
+    """A copy without the traceback and the cause, whose frames would keep the photo and the models alive."""
+    return type(error)(*error.args)
 
 
 @contextmanager

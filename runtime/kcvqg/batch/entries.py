@@ -29,9 +29,12 @@ class Entry(NamedTuple):
     problem: str | None = None  # why the row is no request
     line: int | None = None
 
+    @property
+    def refusal(self) -> str | None:
+        return self.problem or (None if self.image else NO_IMAGE)
+
     def request(self, folder: Path) -> Request:
-        if self.problem or not self.image:
-            raise KcvqgError(self.problem or NO_IMAGE)
+        assert self.image
         return Request(folder / self.image, self.topic or "", self.type, self.answer)
 
 
@@ -51,8 +54,8 @@ def read_entries(source: Path, topic: str | None) -> Iterator[Entry]:
     for number, entry in enumerate(_entries(source, topic)):
         usable = usable or bool(entry.image and entry.topic)
         if not number:
-            lack = "it has no topic: add one, or give --topic" if entry.image else NO_IMAGE
-            cause = f"{source} holds no whole request. Line {entry.line}: {entry.problem or lack}"
+            lack = entry.refusal or "it has no topic: add one, or give --topic"
+            cause = f"{source} holds no whole request. Line {entry.line}: {lack}"
         yield entry
     if not usable:
         raise KcvqgError(cause)

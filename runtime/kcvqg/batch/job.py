@@ -3,16 +3,16 @@
 import hashlib
 import json
 import sqlite3
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby, tee
 from pathlib import Path
 from typing import Any
 
 from kcvqg.batch.entries import Entry, read_entries
 from kcvqg.bundle import Bundle
-from kcvqg.errors import DeviceError, KcvqgError
+from kcvqg.errors import KcvqgError
 from kcvqg.generator import QuestionGenerator
 from kcvqg.journal import open_journal
 from kcvqg.progress import progress
@@ -109,33 +109,12 @@ def run(job: Job, out: Path, answer: Callable[[Iterable[Entry]], Iterable[Row]])
 
 def answered(generator: QuestionGenerator, entries: Iterable[Entry], folder: Path) -> Iterator[Row]:
     """A row for each entry, in order."""
-    pending, taken = iter(entries), deque[Entry]()
-
-    def take(entry: Entry) -> Entry:
-        taken.append(entry)
-        return entry
-
-    while True:
-        try:
-            for question in generator.ask_many(take(entry).request(folder) for entry in pending):
-                yield _row(taken.popleft(), question)
-            return
-        except KcvqgError:
-            if not taken:
-                raise
-        # A late failure takes its whole batch along, so only asking alone shows whose it was.
-        while taken:
-            yield _alone(generator, taken.popleft(), folder)
-
-
-def _alone(generator: QuestionGenerator, entry: Entry, folder: Path) -> Row:
-    try:
-        (question,) = generator.ask_many([entry.request(folder)])
-    except DeviceError:
-        raise  # it is not this request's fault
-    except KcvqgError as error:
-        return _row(entry, error)
-    return _row(entry, question)
+    for refusal, group in groupby(entries, lambda entry: entry.refusal):
+        if refusal:
+            yield from (_row(entry, KcvqgError(refusal)) for entry in group)
+        else:
+            asked, ahead = tee(group)
+            yield from map(_row, asked, generator.ask_each(entry.request(folder) for entry in ahead))
 
 
 def _row(entry: Entry, result: Question | KcvqgError) -> Row:

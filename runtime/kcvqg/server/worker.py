@@ -4,7 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,12 +66,15 @@ class Worker:
         if isinstance(job.work, Request):
             self._together(job, job.work)
         else:
-            self._alone(job)
+            try:
+                self._finish(job, job.work())
+            except Exception as error:
+                self._fail([job], error)
 
     def _together(self, first: _Job, first_request: Request) -> None:
         taken = deque([first])
 
-        # ask_many draws a batch at a time from this, so it sets the size, and a lone request never waits.
+        # ask_each draws a batch at a time from this, so it sets the size, and a lone request never waits.
         def requests() -> Iterator[Request]:
             yield first_request
             while self._waiting and isinstance(request := self._waiting[0].work, Request):
@@ -80,34 +83,25 @@ class Worker:
                     yield request
 
         try:
-            for question in self._generator.ask_many(requests()):
-                self._finish(taken.popleft(), question)
+            for result in self._generator.ask_each(requests()):
+                if isinstance(result, KcvqgError):
+                    self._fail([taken.popleft()], result)
+                else:
+                    self._finish(taken.popleft(), result)
         except Exception as error:
-            if len(taken) == 1:
-                self._fail(taken.pop(), error)
+            self._fail(taken, error)
             traceback.clear_frames(error.__traceback__)  # they hold the error in a cycle, and the photos
-        # An error in the middle of a batch does not say whose it is.
-        for job in taken:
-            self._alone(job)
-
-    def _alone(self, job: _Job) -> None:
-        work = job.work
-        try:
-            if isinstance(work, Request):
-                self._finish(job, self._generator.ask(**vars(work)))
-            else:
-                self._finish(job, work())
-        except Exception as error:
-            self._fail(job, error)
 
     def _finish(self, job: _Job, result: object) -> None:
         self.broken = False
         job.result.set_result(result)
 
-    def _fail(self, job: _Job, error: Exception) -> None:
-        if isinstance(error, DeviceError):
-            self.broken = True
-        elif isinstance(error, KcvqgError):
-            return job.result.set_result(Failure(422, str(error)))
-        log.error("a request failed", exc_info=error)
-        return job.result.set_result(Failure(500, "the server failed: its log has the cause"))
+    def _fail(self, jobs: Iterable[_Job], error: Exception) -> None:
+        if isinstance(error, KcvqgError) and not isinstance(error, DeviceError):
+            failure = Failure(422, str(error))
+        else:
+            self.broken |= isinstance(error, DeviceError)
+            log.error("a request failed", exc_info=error)
+            failure = Failure(500, "the server failed: its log has the cause")
+        for job in jobs:
+            job.result.set_result(failure)
