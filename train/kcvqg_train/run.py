@@ -16,10 +16,9 @@ from kcvqg.bundle import Bundle
 from kcvqg.errors import KcvqgError
 from kcvqg.personal import find_personal
 from kcvqg.progress import console
-from kcvqg.prompts import CAPTION_TASK, NO_KNOWLEDGE, PARSE_TASK, TRIPLET_TASK, sentence, tag_prompt
+from kcvqg.prompts import CAPTION_TASK, NO_KNOWLEDGE, PARSE_TASK, TRIPLET_TASK, tag_prompt
 from kcvqg.tags import Tagger
 from kcvqg.tokens import Tokenizer
-from kcvqg.triplets import triplet_line
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.recipe import Recipe
 from kcvqg_train import frozen, lessons
@@ -50,13 +49,14 @@ class Data:
 
     def targets(self) -> list[str]:
         """Every text that the decoder is taught to write."""
-        rows = [*self.rows, *self.text_only]
-        return [
-            *(sentence(each.question, "?") for each in rows),
-            *(example.question for example in self.examples),
-            *(f"{triplet_line(row.triplet)}\n" for row in rows if row.triplet),
-            *(sentence(caption, ".") for label in self.labels for caption in label.captions),
-        ]
+        rows, random = [*self.rows, *self.text_only], Random(0)
+        taught = chain(  # no target depends on the photo
+            (lessons.question_lesson(row, 0, ()) for row in rows),
+            (lessons.example_lesson(example, 0, (), random) for example in self.examples),
+            (lessons.parse_lesson(row, 0, ()) for row in rows if row.triplet),
+            *(lessons.caption_lessons(label.captions, 0, ()) for label in self.labels),
+        )
+        return [lesson.target for lesson in taught]
 
 
 class Run:
