@@ -18,8 +18,8 @@ from urllib.parse import urlencode, urlsplit
 
 import typer
 from rich.console import Console
-from rich.table import Table
 
+from bench.report import table
 from bench.systems import machine
 from bench.workload import read_photos, topics
 from kcvqg import KcvqgError, QuestionGenerator, Request
@@ -120,7 +120,7 @@ def main(
                 ("ask", 1): (alone, [[request] for request in retitled("modern")[:16]]),
             }
             # Both see the same requests in the same order, so the second pass finds both caches filled.
-            rows = [
+            rows: list[dict[str, Any]] = [
                 {"against": name, "clients": count, "facts": facts} | compare(library, served, groups)
                 for (name, count), (library, groups) in scenarios.items()
                 for facts in ("new", "known")
@@ -128,10 +128,8 @@ def main(
     if as_json:
         print(json.dumps({"machine": machine(), "rows": rows}))
     else:
-        table = Table(*rows[0], title="Median milliseconds a request", caption=machine())
-        for row in rows:
-            table.add_row(*(f"{each:.1f}" if isinstance(each, float) else str(each) for each in row.values()))
-        Console(width=140).print(table)
+        medians = table("Median milliseconds a request", rows[0], map(dict.values, rows))
+        Console(width=140).print(medians, machine())
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ import numpy as np
 import typer
 from PIL import Image
 from rich.console import Console
-from rich.table import Table
 
+from bench.report import table
 from kcvqg import KcvqgError, QuestionGenerator, Request
 from kcvqg.commands.options import (
     BundleOption,
@@ -131,10 +131,7 @@ def main(
     if as_json:
         print(json.dumps({"rows": rows, "faults": found}))
     else:
-        table = Table(*rows[0], caption="; ".join(found) or "flat")
-        for row in rows:
-            table.add_row(*(str(round(value, 1)) for value in row.values()))
-        Console().print(table)
+        Console().print(table("; ".join(found) or "flat", rows[0], map(dict.values, rows)))
     raise typer.Exit(bool(found))
 
 

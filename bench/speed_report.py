@@ -7,6 +7,7 @@ from typing import Any
 from rich.table import Table
 
 from bench.cases import FOLDER, Rating
+from bench.report import table
 from bench.scenarios import Timed, facts
 from bench.worker import Job, Outcome
 from kcvqg import Question
@@ -101,27 +102,19 @@ def stored_ratings() -> dict[str, dict[str, float]]:
     }
 
 
-def _table(title: str, columns: tuple[str, ...], rows: list[tuple[object, ...]], digits: int = 1) -> Table:
-    table = Table(*columns, title=title)
-    for row in rows:
-        cells = (f"{cell:.{digits}f}" if isinstance(cell, float) else cell for cell in row)
-        table.add_row(*("" if cell is None else str(cell) for cell in cells))
-    return table
-
-
 def tables(report: Report) -> Iterator[Table]:
-    return (table for table in _tables(report) if table.rows)
+    return (each for each in _tables(report) if each.rows)
 
 
 def _tables(report: Report) -> Iterator[Table]:
     rows = [(f"{row['system']} ({row['device']})", row) for row in report["rows"]]
-    yield _table(
+    yield table(
         "Milliseconds a request",
         ("system", "scenario", "median", "p95", *STAGES),
         [(name, r["scenario"], r["median_ms"], r["p95_ms"], *r["stages_ms"].values()) for name, r in rows],
     )
     counts = ("objects", "facts", "tokens_read", "tokens_written")
-    yield _table(
+    yield table(
         "Seconds per 1,000 questions; counts per request",
         (
             "system",
@@ -142,12 +135,12 @@ def _tables(report: Report) -> Iterator[Table]:
         ]
         + [(system, PAPER_GPU, "the paper's Table 4", seconds) for system, seconds in TABLE_4.items()],
     )
-    yield _table(
+    yield table(
         "How many times as fast kcvqg is",
         ("against", "scenario", "times as fast", "target"),
         [tuple(ratio.values()) for ratio in report["ratios"]],
     )
-    yield _table(
+    yield table(
         "Each process",
         ("system", "first question, s", "peak memory, MiB"),
         [
@@ -156,12 +149,12 @@ def _tables(report: Report) -> Iterator[Table]:
         ],
         digits=2,
     )
-    yield _table(
+    yield table(
         "kcvqg's budgets",
         ("measure", "value", "at most"),
         [(name, *budget.values()) for name, budget in report.get("budgets", {}).items()],
     )
-    yield _table(
+    yield table(
         "kcvqg's distance to this machine's limit; means per request",
         (
             "scenario",
@@ -187,4 +180,4 @@ def _tables(report: Report) -> Iterator[Table]:
     ):
         found = report["quality"].get(key, {})
         columns = list(next(iter(found.values()), ()))
-        yield _table(title, ("system", *columns), [(name, *row.values()) for name, row in found.items()], 2)
+        yield table(title, ("system", *columns), [(name, *row.values()) for name, row in found.items()], 2)

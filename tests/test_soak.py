@@ -1,6 +1,9 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -13,6 +16,11 @@ def test_a_short_soak_reports_each_window(bundle):
     rows = json.loads(CliRunner().invoke(soak.app, options).stdout)["rows"]
     assert [row["frames"] for row in rows] == [2, 5, 7, 10, 12, 15, 17, 20, 22, 25]
     assert all(row["memory_mib"] > 0 and not row["refused"] for row in rows)
+
+
+def test_the_speed_benchmarks_need_no_train_extra():
+    code = "import sys; sys.modules['pycocoevalcap'] = None; import bench.serving, bench.soak, bench.speed"
+    assert subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1]).returncode == 0
 
 
 def test_it_goes_on_after_a_covered_lens(generator):
