@@ -115,10 +115,28 @@ class Bundle:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        bundle = cls.from_manifest(path)
+        # All of them now, so that none that is loaded on first use fails in front of a visitor.
+        for name, info in bundle.manifest.files.items():
+            try:
+                with (file := bundle.path / name).open("rb") as opened:
+                    whole = opened.seek(0, os.SEEK_END) == info.size
+            except PermissionError as error:
+                raise KcvqgError(f"cannot read {file}: let this user read the bundle") from error
+            except OSError:
+                whole = False
+            if not whole:
+                remedy = _remedy(bundle.path)
+                raise KcvqgError(f"{file} is missing or incomplete: copy the bundle again or {remedy}")
+        return bundle
+
+    @classmethod
+    def from_manifest(cls, path: str | os.PathLike[str] | None) -> Self:
+        """Without a look at its other files."""
         if not isinstance(path, str | os.PathLike | None):
             raise KcvqgError(f"bundle is the path of a folder, not {path!r}")
         folder = bundle_path(path)
-        remedy = f"make one with `kcvqg-export --out {folder}`"
+        remedy = _remedy(folder)
         try:
             text = (file := folder / MANIFEST).read_bytes()
             found = Version.model_validate_json(text).format
@@ -131,17 +149,6 @@ class Bundle:
             raise KcvqgError(f"no bundle at {folder} ({MANIFEST}: {error.strerror}): {remedy}") from error
         except ValidationError as error:
             raise KcvqgError(f"{file} is damaged ({first_problem(error)}): {remedy}") from error
-        # All of them now, so that none that is loaded on first use fails in front of a visitor.
-        for name, info in manifest.files.items():
-            try:
-                with (file := folder / name).open("rb") as opened:
-                    whole = opened.seek(0, os.SEEK_END) == info.size
-            except PermissionError as error:
-                raise KcvqgError(f"cannot read {file}: let this user read the bundle") from error
-            except OSError:
-                whole = False
-            if not whole:
-                raise KcvqgError(f"{file} is missing or incomplete: copy the bundle again or {remedy}")
         return cls(folder, manifest)
 
     def graph(self, name: str) -> Path:
@@ -167,3 +174,7 @@ class Bundle:
 
     def tokenizer(self, name: str) -> Path:
         return self.path / f"{name}.tokenizer.json"
+
+
+def _remedy(folder: Path) -> str:
+    return f"make one with `kcvqg-export --out {folder}`"

@@ -6,13 +6,12 @@ A broken library can raise anything, so each check catches everything and the ne
 import hashlib
 import io
 from collections.abc import Collection, Generator, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from PIL import Image
 
-from kcvqg.bundle import FORMAT, MANIFEST, OLDEST_FORMAT, REFERENCE, Bundle, FileInfo, Manifest, bundle_path
+from kcvqg.bundle import REFERENCE, Bundle, FileInfo
 from kcvqg.devices import GPU_DEVICES, on_device
 from kcvqg.doctor.findings import Finding, cause
 from kcvqg.engine import Engine
@@ -24,7 +23,7 @@ def check_bundle(
     path: Path | None, device: str, facts: Path | None, llm: Path | bool, threads: int | None
 ) -> Iterator[Finding]:
     try:
-        bundle = _open(bundle_path(path))
+        bundle = Bundle.from_manifest(path)  # `open` would stop at the first bad file
     except Exception as error:
         fix = "point --bundle or KCVQG_BUNDLE at a whole bundle from this version of kcvqg"
         yield Finding("fault", "bundle", cause(error), fix)
@@ -37,15 +36,6 @@ def check_bundle(
         yield Finding("skipped", "question", "it needs whole files and a device")
     else:
         yield _check_question(bundle, device, facts, llm, threads)
-
-
-def _open(folder: Path) -> Bundle:
-    """`Bundle.open` stops at the first bad file, so here it only says what is wrong with a manifest."""
-    with suppress(OSError, ValueError):
-        manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-        if OLDEST_FORMAT <= manifest.format <= FORMAT:
-            return Bundle(folder, manifest)
-    return Bundle.open(folder)
 
 
 def _check_files(bundle: Bundle) -> Generator[Finding, None, list[str]]:
