@@ -22,6 +22,7 @@ from kcvqg.batch.entries import read_entries
 from kcvqg.batch.job import Job, run
 from kcvqg.bundle import Bundle
 from kcvqg.cli import app
+from kcvqg.commands.loader import Loader
 from kcvqg.errors import DeviceError
 from kcvqg.journal import open_journal
 from kcvqg.records import json_fields
@@ -45,7 +46,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def batch(bundle, out, generator, monkeypatch):
-    monkeypatch.setattr(Job, "load", lambda _: generator)
+    monkeypatch.setattr(Loader, "load", lambda _: generator)
 
     def batch(*arguments, status=0):
         options = ["batch", "--out", out, "--bundle", bundle, *arguments]
@@ -228,7 +229,7 @@ def test_bad_options_are_refused_before_any_output(batch, photos, out, monkeypat
 def test_a_long_list_takes_no_more_memory(bundle, tmp_path):
     def peak(count):
         path = listed(tmp_path / f"{count}.csv", range(count))
-        job = Job(path, None, Bundle.open(bundle), "none", None, False, False, "cpu", None)
+        job = Job(path, None, Bundle.open(bundle).manifest, Loader())
         tracemalloc.start()
         done = run(job, path.with_suffix(".jsonl"), lambda entries: ({} for _ in entries))
         most = tracemalloc.get_traced_memory()[1]

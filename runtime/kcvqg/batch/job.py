@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from kcvqg.batch.entries import Entry, read_entries
-from kcvqg.bundle import Bundle
+from kcvqg.bundle import Manifest
+from kcvqg.commands.loader import Loader
 from kcvqg.errors import KcvqgError
 from kcvqg.generator import QuestionGenerator
 from kcvqg.journal import open_journal
 from kcvqg.progress import progress
-from kcvqg.records import Knowledge, Question, json_fields
+from kcvqg.records import Question, json_fields
 
 Row = dict[str, Any]
 
@@ -27,13 +28,8 @@ class Job:
 
     source: Path
     topic: str | None
-    bundle: Bundle
-    knowledge: Knowledge
-    facts: Path | None
-    llm: Path | bool
-    allow_personal: bool
-    device: str
-    threads: int | None
+    manifest: Manifest
+    loader: Loader
 
     @property
     def folder(self) -> Path:
@@ -42,19 +38,12 @@ class Job:
 
     def fingerprint(self) -> str:
         """Of all that decides the questions. A job may go on with another device or on a cluster."""
-        files = sorted((name, info.sha256) for name, info in self.bundle.manifest.files.items())
-        facts, llm = (_content(file) if isinstance(file, Path) else file for file in (self.facts, self.llm))
-        return _digest([str(self.source), self.topic, files, self.knowledge, facts, llm, self.allow_personal])
-
-    def load(self) -> QuestionGenerator:
-        return QuestionGenerator.load(
-            self.bundle.path,
-            device=self.device,
-            knowledge=self.knowledge,
-            facts=self.facts,
-            llm=self.llm,
-            threads=self.threads,
-            allow_personal=self.allow_personal,
+        files = sorted((name, info.sha256) for name, info in self.manifest.files.items())
+        loader = self.loader
+        facts = _content(loader.facts) if loader.facts else None
+        llm = _content(loader.llm) if loader.llm else not loader.no_llm
+        return _digest(
+            [str(self.source), self.topic, files, loader.knowledge, facts, llm, loader.allow_personal]
         )
 
 

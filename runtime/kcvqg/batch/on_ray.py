@@ -36,7 +36,7 @@ class Worker:
             if not self._generator:  # not in the constructor, whose errors Ray takes for a dead worker
                 if not self._job.source.exists():
                     raise KcvqgError(f"there is no {self._job.source}: mount it there on every node")
-                self._generator = self._job.load()
+                self._generator = self._job.loader.load()
             entries = (Entry(*fields) for fields in json.loads(block["entries"]))
             rows = list(answered(self._generator, entries, self._job.folder))
         except KcvqgError as error:
@@ -56,7 +56,7 @@ def answered_on_ray(address: str, job: Job, entries: Iterable[Entry]) -> Iterato
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         pending = iter(entries)
         while window := list(islice(pending, WINDOW)):
-            yield from _window(replace(job, threads=job.threads or 1), window)
+            yield from _window(job, window)
     except ray.exceptions.RayError as error:
         cause = str(error).strip().rpartition("\n")[2]
         raise KcvqgError(f"Ray failed ({cause}): see its logs, then run this again to resume") from error
@@ -66,15 +66,15 @@ def answered_on_ray(address: str, job: Job, entries: Iterable[Entry]) -> Iterato
 
 def _window(job: Job, entries: list[Entry]) -> Iterator[Row]:
     blocks = [{"entries": json.dumps(entries[block])} for block in batches(len(entries), BLOCK)]
-    cluster = ray.cluster_resources()
-    wants_gpu = "GPU" in cluster if job.device == "auto" else job.device != "cpu"
-    gpus = int(wants_gpu and job.bundle.manifest.target == "gpu")
-    room = cluster.get("GPU", 0) if gpus else cluster.get("CPU", 0) // job.threads
+    cluster, device, threads = ray.cluster_resources(), job.loader.device, job.loader.threads or 1
+    wants_gpu = "GPU" in cluster if device == "auto" else device != "cpu"
+    gpus = int(wants_gpu and job.manifest.target == "gpu")
+    room = cluster.get("GPU", 0) if gpus else cluster.get("CPU", 0) // threads
     results = ray.data.from_items(blocks, override_num_blocks=len(blocks)).map(
         Worker,
-        fn_constructor_args=[job],
+        fn_constructor_args=[replace(job, loader=replace(job.loader, threads=threads))],
         compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=max(1, min(int(room), len(blocks)))),
-        num_cpus=job.threads,
+        num_cpus=threads,
         num_gpus=gpus,
     )
     for block in results.iter_rows():

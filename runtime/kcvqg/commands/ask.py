@@ -1,31 +1,23 @@
 """`kcvqg ask` and `kcvqg parse`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kcvqg.commands.options import (
-    BundleOption,
-    DeviceOption,
-    FactsOption,
-    JsonOption,
-    KnowledgeOption,
-    LlmOption,
-    NoLlmOption,
-    PersonalOption,
-    Photo,
-    ThreadsOption,
-    chosen_llm,
-)
+from kcvqg.commands.loader import Loader, with_loader
+from kcvqg.commands.options import BundleOption, DeviceOption, JsonOption, Photo, ThreadsOption
 from kcvqg.errors import exit_on_error
 from kcvqg.generator import QuestionGenerator
 from kcvqg.records import json_fields
 from kcvqg.variety import MAX_COUNT
 
 
+@with_loader
 def ask(
+    loader: Loader,
     photo: Photo,
     topic: Annotated[str | None, typer.Option(help="What to ask about, such as 'history'.")] = None,
     type: Annotated[str | None, typer.Option(help="The question's first word.")] = None,
@@ -42,14 +34,6 @@ def ask(
         Path | None,
         typer.Option(metavar="OUT.png", help="Draw the attention, the objects and the scored facts."),
     ] = None,
-    bundle: BundleOption = None,
-    knowledge: KnowledgeOption = "objects",
-    facts: FactsOption = None,
-    llm: LlmOption = None,
-    no_llm: NoLlmOption = False,
-    allow_personal: PersonalOption = False,
-    device: DeviceOption = "auto",
-    threads: ThreadsOption = None,
 ) -> None:
     """Ask a question about PHOTO."""
     if (topic is None) == (triplet is None):
@@ -61,19 +45,10 @@ def ask(
             from kcvqg.explain import check_destination, write_explanation
 
             check_destination(explain, photo)
-        generator = QuestionGenerator.load(
-            bundle,
-            device=device,
-            knowledge="none" if triplet else knowledge,
-            facts=facts,
-            llm=chosen_llm(llm, no_llm),
-            threads=threads,
-            allow_personal=allow_personal,
-        )
         if triplet:
-            questions = [generator.ask_for(photo, triplet)]
+            questions = [replace(loader, knowledge="none").load().ask_for(photo, triplet)]
         else:
-            questions = generator.suggest(photo, topic or "", count, type=type, answer=answer)
+            questions = loader.load().suggest(photo, topic or "", count, type=type, answer=answer)
         if explain:
             request = f"Triplet: {' | '.join(triplet)}" if triplet else f"Topic: {topic}"
             write_explanation(explain, photo, request, questions)

@@ -8,23 +8,14 @@ from typing import Annotated
 
 import typer
 
-from kcvqg.commands.options import (
-    BundleOption,
-    DeviceOption,
-    FactsOption,
-    KnowledgeOption,
-    LlmOption,
-    NoLlmOption,
-    PersonalOption,
-    ThreadsOption,
-    chosen_llm,
-)
+from kcvqg.commands.loader import Loader, with_loader
 from kcvqg.errors import KcvqgError, exit_on_error
-from kcvqg.generator import QuestionGenerator
 from kcvqg.server.access import TOKEN_VARIABLE, Access
 
 
+@with_loader
 def serve(
+    loader: Loader,
     host: Annotated[str, typer.Option(help="The IP address. Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     token_file: Annotated[
@@ -38,14 +29,6 @@ def serve(
     ] = None,
     queue: Annotated[int, typer.Option(min=1, help="The most requests held at once.")] = 64,
     max_upload: Annotated[int, typer.Option(min=1, help="The largest image file, in MiB.")] = 32,
-    bundle: BundleOption = None,
-    knowledge: KnowledgeOption = "objects",
-    facts: FactsOption = None,
-    llm: LlmOption = None,
-    no_llm: NoLlmOption = False,
-    allow_personal: PersonalOption = False,
-    device: DeviceOption = "auto",
-    threads: ThreadsOption = None,
 ) -> None:
     """Answer ask, suggest and parse over HTTP, with a page to try them on."""
     # uvicorn takes these over, finishes its requests, and then passes them on.
@@ -64,15 +47,6 @@ def serve(
         )
         access = Access(host, token, allow_host or (), allow_origin or ())
         with listen(access, port) as listener:
-            generator = QuestionGenerator.load(
-                bundle,
-                device=device,
-                knowledge=knowledge,
-                facts=facts,
-                llm=chosen_llm(llm, no_llm),
-                threads=threads,
-                allow_personal=allow_personal,
-            )
-            server = http_server(make_app(generator, access, queue, max_upload))
+            server = http_server(make_app(loader.load(), access, queue, max_upload))
             typer.echo(f"Serving on {url(listener)}")
             server.run([listener])
