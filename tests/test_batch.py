@@ -220,6 +220,7 @@ def test_bad_options_are_refused_before_any_output(batch, photos, out, monkeypat
     monkeypatch.setitem(sys.modules, "ray", None)
     monkeypatch.setattr(os, "environ", os.environ.copy())
     assert "give --topic" in batch(photos, status=1)
+    assert "there is no" in batch(photos / "gone", "--topic", "art", status=1)
     assert "topic is empty" in batch(photos, "--topic", " ", status=1)
     assert "running cluster" in batch(photos, "--topic", "art", "--ray", "local", status=2)
     assert "`ray` extra" in batch(photos, "--topic", "art", "--ray", "nowhere", status=1)

@@ -77,6 +77,8 @@ def _entries(source: Path, topic: str | None) -> Iterator[Entry]:
         for line, text in enumerate(text_lines(source, "list"), 1):
             if text.strip():
                 yield _entry(line, partial(_json_fields, text), topic)
+    elif not source.exists():
+        raise KcvqgError(f"there is no {source}: check the path")
     else:
         raise KcvqgError(f"{source} is neither a folder nor a list: give a folder, a .csv or a .jsonl file")
 
