@@ -94,7 +94,7 @@ def test_a_folder_gives_a_row_for_each_photo(batch, photos, out, generator):
         (
             "list.jsonl",
             '{"Image": "photos/00.png", "topic": "food", "type": "how", "answer": 3}\n\n'
-            '{"image": "photos/01.png", "answer": NaN}',
+            '{"image": "photos/01.png", "topic": " ", "answer": NaN}',
         ),
     ],
 )

@@ -91,7 +91,7 @@ def _entry(line: int, read: Callable[[], Mapping[str, Any]], topic: str | None) 
     except KcvqgError as error:
         return Entry(problem=str(error), line=line)
     image, own_topic, type, answer = (fields.get(name) or None for name in FIELDS)
-    return Entry(image, own_topic or topic, type, answer, line=line)
+    return Entry(image, own_topic if own_topic and own_topic.strip() else topic, type, answer, line=line)
 
 
 def _json_fields(text: str) -> dict[str, Any]:
