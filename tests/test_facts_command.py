@@ -153,3 +153,8 @@ def test_another_file_and_a_second_run_are_refused(facts, llm, out, intake):
     out.unlink()
     with open_draft(out, intake):
         assert "another run" in facts(status=1)
+
+
+@pytest.mark.parametrize("threads", [0, 257])
+def test_a_bad_number_of_threads_is_refused_before_any_output(facts, out, threads):
+    assert "--threads" in facts("--threads", threads, status=2) and not out.exists()

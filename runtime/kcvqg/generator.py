@@ -25,6 +25,8 @@ from kcvqg.records import Fact, File, Knowledge, Picture, Question, Request, Sce
 from kcvqg.triplets import Triplet, triplet_fact
 from kcvqg.variety import MAX_COUNT
 
+MAX_THREADS = 256
+
 
 class QuestionGenerator:
     """Asks questions about photos. Calls from several threads take turns."""
@@ -65,8 +67,8 @@ class QuestionGenerator:
 
         `facts` is the operator's CSV file. `llm` is True for the bundle's, False for none, or a GGUF file.
         """
-        if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 256):
-            raise KcvqgError(f"threads is a whole number from 1 to 256, not {threads!r}")
+        if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS):
+            raise KcvqgError(f"threads is a whole number from 1 to {MAX_THREADS}, not {threads!r}")
         opened = Bundle.open(bundle)
         settings = (knowledge, llm, threads, facts, allow_personal)
         return on_device(device, opened, threads, lambda engine: cls(opened, engine, *settings))

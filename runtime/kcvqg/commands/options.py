@@ -6,13 +6,16 @@ from typing import Annotated
 import typer
 
 from kcvqg.devices import Device
+from kcvqg.generator import MAX_THREADS
 from kcvqg.records import Knowledge
 
 BundleOption = Annotated[Path | None, typer.Option(help="Default: $KCVQG_BUNDLE, else the data folder.")]
 Photo = Annotated[Path, typer.Argument(help="The image file.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print every field as JSON.")]
 DeviceOption = Annotated[Device, typer.Option(help="auto takes the best one that works.")]
-ThreadsOption = Annotated[int | None, typer.Option(help="Default: the cores this process may use.")]
+ThreadsOption = Annotated[
+    int | None, typer.Option(min=1, max=MAX_THREADS, help="Default: the cores this process may use.")
+]
 KnowledgeOption = Annotated[Knowledge, typer.Option(help="What the LLM's facts are about.")]
 FactsOption = Annotated[Path | None, typer.Option(help="A CSV file of your own facts.")]
 LlmOption = Annotated[Path | None, typer.Option(help="A GGUF file to use in place of the bundle's LLM.")]
