@@ -158,3 +158,8 @@ def test_another_file_and_a_second_run_are_refused(facts, llm, out, intake):
 @pytest.mark.parametrize("threads", [0, 257])
 def test_a_bad_number_of_threads_is_refused_before_any_output(facts, out, threads):
     assert "--threads" in facts("--threads", threads, status=2) and not out.exists()
+
+
+def test_a_new_tsv_file_has_tabs(facts, llm, tmp_path):
+    facts("--object", "cat", "--out", path := tmp_path / "facts.tsv")
+    assert path.read_bytes().decode() == HEADER.replace(",", "\t") + "cat\tart\tA cat, é, is old.\t\told\r\n"

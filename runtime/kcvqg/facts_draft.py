@@ -61,8 +61,9 @@ class Draft:
         if not _has_content(path):
             journal.clear()
             self._settled.clear()
+            delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
             # Excel reads UTF-8 only after a BOM.
-            path.write_bytes((",".join(REQUIRED + OPTIONAL) + "\r\n").encode("utf-8-sig"))
+            path.write_bytes((delimiter.join(REQUIRED + OPTIONAL) + "\r\n").encode("utf-8-sig"))
         elif "adding" in last:
             self._complete(last["at"], last["adding"].encode())
         self.file = FactsFile(path, intake)
