@@ -29,9 +29,12 @@ class Entry(NamedTuple):
     problem: str | None = None  # why the row is no request
     line: int | None = None
 
+    @property
+    def refusal(self) -> str | None:
+        return self.problem or (None if self.image else NO_IMAGE)
+
     def request(self, folder: Path) -> Request:
-        if self.problem or not self.image:
-            raise KcvqgError(self.problem or NO_IMAGE)
+        assert self.image
         return Request(folder / self.image, self.topic or "", self.type, self.answer)
 
 
@@ -51,8 +54,8 @@ def read_entries(source: Path, topic: str | None) -> Iterator[Entry]:
     for number, entry in enumerate(_entries(source, topic)):
         usable = usable or bool(entry.image and entry.topic)
         if not number:
-            lack = "it has no topic: add one, or give --topic" if entry.image else NO_IMAGE
-            cause = f"{source} holds no whole request. Line {entry.line}: {entry.problem or lack}"
+            lack = entry.refusal or "it has no topic: add one, or give --topic"
+            cause = f"{source} holds no whole request. Line {entry.line}: {lack}"
         yield entry
     if not usable:
         raise KcvqgError(cause)
@@ -74,6 +77,8 @@ def _entries(source: Path, topic: str | None) -> Iterator[Entry]:
         for line, text in enumerate(text_lines(source, "list"), 1):
             if text.strip():
                 yield _entry(line, partial(_json_fields, text), topic)
+    elif not source.exists():
+        raise KcvqgError(f"there is no {source}: check the path")
     else:
         raise KcvqgError(f"{source} is neither a folder nor a list: give a folder, a .csv or a .jsonl file")
 
@@ -86,7 +91,7 @@ def _entry(line: int, read: Callable[[], Mapping[str, Any]], topic: str | None) 
     except KcvqgError as error:
         return Entry(problem=str(error), line=line)
     image, own_topic, type, answer = (fields.get(name) or None for name in FIELDS)
-    return Entry(image, own_topic or topic, type, answer, line=line)
+    return Entry(image, own_topic if own_topic and own_topic.strip() else topic, type, answer, line=line)
 
 
 def _json_fields(text: str) -> dict[str, Any]:

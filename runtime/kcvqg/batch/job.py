@@ -3,20 +3,21 @@
 import hashlib
 import json
 import sqlite3
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby, tee
 from pathlib import Path
 from typing import Any
 
 from kcvqg.batch.entries import Entry, read_entries
-from kcvqg.bundle import Bundle
-from kcvqg.errors import DeviceError, KcvqgError
+from kcvqg.bundle import Manifest
+from kcvqg.commands.loader import Loader
+from kcvqg.errors import KcvqgError
 from kcvqg.generator import QuestionGenerator
 from kcvqg.journal import open_journal
 from kcvqg.progress import progress
-from kcvqg.records import Knowledge, Question, json_fields
+from kcvqg.records import Question, json_fields
 
 Row = dict[str, Any]
 
@@ -27,13 +28,8 @@ class Job:
 
     source: Path
     topic: str | None
-    bundle: Bundle
-    knowledge: Knowledge
-    facts: Path | None
-    llm: Path | bool
-    allow_personal: bool
-    device: str
-    threads: int | None
+    manifest: Manifest
+    loader: Loader
 
     @property
     def folder(self) -> Path:
@@ -42,19 +38,12 @@ class Job:
 
     def fingerprint(self) -> str:
         """Of all that decides the questions. A job may go on with another device or on a cluster."""
-        files = sorted((name, info.sha256) for name, info in self.bundle.manifest.files.items())
-        facts, llm = (_content(file) if isinstance(file, Path) else file for file in (self.facts, self.llm))
-        return _digest([str(self.source), self.topic, files, self.knowledge, facts, llm, self.allow_personal])
-
-    def load(self) -> QuestionGenerator:
-        return QuestionGenerator.load(
-            self.bundle.path,
-            device=self.device,
-            knowledge=self.knowledge,
-            facts=self.facts,
-            llm=self.llm,
-            threads=self.threads,
-            allow_personal=self.allow_personal,
+        files = sorted((name, info.sha256) for name, info in self.manifest.files.items())
+        loader = self.loader
+        facts = _content(loader.facts) if loader.facts else None
+        llm = _content(loader.llm) if loader.llm else not loader.no_llm
+        return _digest(
+            [str(self.source), self.topic, files, loader.knowledge, facts, llm, loader.allow_personal]
         )
 
 
@@ -109,33 +98,12 @@ def run(job: Job, out: Path, answer: Callable[[Iterable[Entry]], Iterable[Row]])
 
 def answered(generator: QuestionGenerator, entries: Iterable[Entry], folder: Path) -> Iterator[Row]:
     """A row for each entry, in order."""
-    pending, taken = iter(entries), deque[Entry]()
-
-    def take(entry: Entry) -> Entry:
-        taken.append(entry)
-        return entry
-
-    while True:
-        try:
-            for question in generator.ask_many(take(entry).request(folder) for entry in pending):
-                yield _row(taken.popleft(), question)
-            return
-        except KcvqgError:
-            if not taken:
-                raise
-        # A late failure takes its whole batch along, so only asking alone shows whose it was.
-        while taken:
-            yield _alone(generator, taken.popleft(), folder)
-
-
-def _alone(generator: QuestionGenerator, entry: Entry, folder: Path) -> Row:
-    try:
-        (question,) = generator.ask_many([entry.request(folder)])
-    except DeviceError:
-        raise  # it is not this request's fault
-    except KcvqgError as error:
-        return _row(entry, error)
-    return _row(entry, question)
+    for refusal, group in groupby(entries, lambda entry: entry.refusal):
+        if refusal:
+            yield from (_row(entry, KcvqgError(refusal)) for entry in group)
+        else:
+            asked, ahead = tee(group)
+            yield from map(_row, asked, generator.ask_each(entry.request(folder) for entry in ahead))
 
 
 def _row(entry: Entry, result: Question | KcvqgError) -> Row:
