@@ -1,5 +1,7 @@
 """The `kcvqg` command."""
 
+import io
+import sys
 import warnings
 
 from kcvqg.commands.ask import ask, parse
@@ -19,3 +21,5 @@ for command in (ask, parse, batch, facts, serve, doctor, engines):
 def main() -> None:
     """Look at a photo and ask a question about it, offline."""
     warnings.filterwarnings("ignore", module="PIL")  # a photo is either read or refused with one line
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale such as Latin-1 lacks some characters
+        sys.stdout.reconfigure(errors="backslashreplace")
