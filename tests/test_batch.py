@@ -107,14 +107,14 @@ def test_a_list_reads_the_same_however_it_is_saved(tmp_path, name, content):
 
 
 def test_bad_rows_and_late_failures_cost_no_neighbour(batch, photos, out, generator, monkeypatch):
-    questions = Decoder.questions
+    questions = Decoder.each_question
 
     def fussy(self, orders, focus):
         if any(order.brief.topic == "late" for order in orders):
             raise KcvqgError("every question was personal")
         return questions(self, orders, focus)
 
-    monkeypatch.setattr(Decoder, "questions", fussy)
+    monkeypatch.setattr(Decoder, "each_question", fussy)
     bad = {
         '{"image": "00.png", "topic": "late"}': "was personal",
         '{"image": "00.png"': "not a JSON object",
@@ -137,7 +137,7 @@ def test_a_failed_device_stops_the_run_without_error_rows(batch, photos, out, mo
     def broken(*_):
         raise DeviceError("the GPU is lost")
 
-    monkeypatch.setattr(Decoder, "questions", broken)
+    monkeypatch.setattr(Decoder, "each_question", broken)
     assert "GPU is lost" in batch(photos, "--topic", "art", status=1) and not rows(out)
 
 

@@ -142,12 +142,12 @@ def test_everything_that_a_generator_keeps_is_bounded(bundle, frames, knowledge,
 
 
 def test_a_request_without_a_question_loses_no_other(bundle, frames, monkeypatch, no_collector):
-    def questions(self, orders, focus, write=wording.Decoder.questions):
+    def questions(self, orders, focus, write=wording.Decoder.each_question):
         if any(order.brief.topic == "doomed" for order in orders):
             raise KcvqgError("no question")
         return write(self, orders, focus)
 
-    monkeypatch.setattr(wording.Decoder, "questions", questions)
+    monkeypatch.setattr(wording.Decoder, "each_question", questions)
     requests = [Request(frames[0], topic) for topic in ("art", "doomed", "art")]
     with QuestionGenerator.load(bundle) as generator:
         alive = weakref.ref(generator._stages.engine)

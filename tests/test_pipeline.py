@@ -2,6 +2,7 @@ import itertools
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from kcvqg.bundle import Bundle
 from kcvqg.discriminator import hints
 from kcvqg.ort_engine import OrtEngine
 from kcvqg.phrases import PhraseEncoder
+from kcvqg.rules import Rules
 from kcvqg.tags import Tagger
 from kcvqg.tokens import Tokenizer
 from outcomes import outcome
@@ -188,6 +190,20 @@ def test_a_topic_too_long_for_the_text_tower_has_no_neighbour_computed_twice(bun
     results = QuestionGenerator(opened, engine).ask_each(map(Request, frames, ("art", "long", "food")))
     assert [isinstance(each, KcvqgError) for each in results] == [False, True, False]
     assert [sum(n for name, n in engine.runs if name == graph) for graph in ("vision", "focus")] == [3, 2]
+
+
+def test_a_topic_without_a_fit_question_has_no_neighbour_computed_twice(bundle, frames, monkeypatch):
+    def rules(brief, *more, of=Rules.of, **options):
+        doomed = SimpleNamespace(
+            words_to_avoid=list, fault=lambda *_, **__: SimpleNamespace(start=0, avoid=())
+        )
+        return doomed if brief.topic == "doomed" else of(brief, *more, **options)
+
+    monkeypatch.setattr(Rules, "of", rules)
+    engine = Counting(opened := Bundle.open(bundle))
+    results = QuestionGenerator(opened, engine).ask_each(map(Request, frames, ("art", "doomed", "food")))
+    assert [isinstance(each, KcvqgError) for each in results] == [False, True, False]
+    assert sum(rows for name, rows in engine.runs if name == "focus") == 3
 
 
 def test_ask_many_reads_nothing_after_a_bad_photo(generator, requests):

@@ -37,7 +37,7 @@ def photos(frames):
 @pytest.fixture
 def batches(monkeypatch):
     """The topics of each batch that reaches the decoder. Three of them fail there."""
-    seen, questions = [], Decoder.questions
+    seen, questions = [], Decoder.each_question
     errors = {"late": KcvqgError, "bug": RuntimeError, "device": DeviceError}
 
     def watched(self, orders, focus):
@@ -46,7 +46,7 @@ def batches(monkeypatch):
             raise errors[topic](f"a {topic} failure")
         return questions(self, orders, focus)
 
-    monkeypatch.setattr(Decoder, "questions", watched)
+    monkeypatch.setattr(Decoder, "each_question", watched)
     return seen
 
 

@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from kcvqg.quiet import log_shown
+
+T = TypeVar("T")
 
 
 class KcvqgError(Exception):
@@ -15,6 +18,12 @@ class KcvqgError(Exception):
 
 class DeviceError(KcvqgError):
     """A device cannot do the work. With `device="auto"`, the next best one is tried."""
+
+
+def or_raise(result: T | KcvqgError) -> T:
+    if isinstance(result, KcvqgError):
+        raise result
+    return result
 
 
 def first_problem(error: ValidationError) -> str:

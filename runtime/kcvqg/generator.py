@@ -16,7 +16,7 @@ from kcvqg.briefs import Brief
 from kcvqg.bundle import Bundle
 from kcvqg.devices import on_device
 from kcvqg.engine import Engine, Frame, T
-from kcvqg.errors import DeviceError, KcvqgError
+from kcvqg.errors import DeviceError, KcvqgError, or_raise
 from kcvqg.heap import trim_heap
 from kcvqg.images import read_frame
 from kcvqg.pipeline import Job, Stages, Timings, detached, timed
@@ -92,7 +92,7 @@ class QuestionGenerator:
         self, image: Picture | Scene, topic: str, *, type: str | None = None, answer: str | None = None
     ) -> Question:
         """One question on `topic`. `type` is its first word and `answer` what it should lead to."""
-        return self._run(Stages.ask, [self._prepare(Request(image, topic, type, answer))])[0]
+        return or_raise(self._run(Stages.ask, [self._prepare(Request(image, topic, type, answer))])[0])
 
     def suggest(
         self,
@@ -111,10 +111,7 @@ class QuestionGenerator:
 
     def ask_many(self, requests: Iterable[Request]) -> Iterator[Question]:
         """`ask_each`, but a bad request raises once the questions before it have been yielded."""
-        for result in self.ask_each(requests):
-            if isinstance(result, KcvqgError):
-                raise result
-            yield result
+        yield from map(or_raise, self.ask_each(requests))
 
     def ask_each(self, requests: Iterable[Request]) -> Iterator[Question | KcvqgError]:
         """What `ask` would return or raise for each, in order, reading a batch ahead, or two for a GPU.

@@ -75,22 +75,25 @@ class Stages:
             scenes = [replace(scene, caption=text) for scene, text in zip(scenes, captions, strict=True)]
         return [photo if isinstance(photo, Scene) else scenes.pop(0) for photo in photos]
 
-    def ask(self, jobs: Sequence[Job]) -> list[Question]:
+    def ask(self, jobs: Sequence[Job]) -> list[Question | KcvqgError]:
         scenes, focus = self._look(jobs)
         rankings = self._choose(jobs, scenes, focus, 1)
         orders = [
             Order(row, job.brief, scenes[row].objects, rankings[row][0][0]) for row, job in enumerate(jobs)
         ]
         with timed("ask", [job.timings for job in jobs]):
-            texts = self._decoder.questions(orders, focus)
-        return [self._question(*each, focus) for each in zip(jobs, orders, texts, rankings, strict=True)]
+            texts = self._decoder.each_question(orders, focus)
+        return [
+            text if isinstance(text, KcvqgError) else self._question(job, order, text, ranking, focus)
+            for job, order, text, ranking in zip(jobs, orders, texts, rankings, strict=True)
+        ]
 
     def ask_each(self, jobs: Sequence[Job]) -> list[Question | KcvqgError]:
-        """A request that has no question takes none of its neighbours' with it."""
+        """A request that fails before the decoder takes none of its neighbours with it."""
         try:
             scenes = self.see([job.photo for job in jobs], [job.timings for job in jobs])
             jobs = [replace(job, photo=scene) for job, scene in zip(jobs, scenes, strict=True)]  # seen once
-            return [*self.ask(jobs)]
+            return self.ask(jobs)
         except KcvqgError as error:
             if len(jobs) == 1 or isinstance(error, DeviceError):
                 return [detached(error)] * len(jobs)

@@ -8,7 +8,7 @@ from kcvqg.briefs import Brief, Intake
 from kcvqg.bundle import Bundle
 from kcvqg.decode import Completion, Draft, complete
 from kcvqg.engine import Engine
-from kcvqg.errors import KcvqgError
+from kcvqg.errors import KcvqgError, or_raise
 from kcvqg.grammar import blemishes, mended
 from kcvqg.prompts import CAPTION_TASK, PARSE_TASK, decoder_prompt, sentence
 from kcvqg.records import Fact
@@ -56,6 +56,9 @@ class Decoder:
         self.intake = Intake(self._tokenizer)
 
     def questions(self, orders: Sequence[Order], focus: Focus) -> list[str]:
+        return list(map(or_raise, self.each_question(orders, focus)))
+
+    def each_question(self, orders: Sequence[Order], focus: Focus) -> list[str | KcvqgError]:
         rules = [Rules.of(order.brief, order.answer, guarded=self._guarded) for order in orders]
         drafts = {
             index: Draft(order.prompt + order.lead, (), self._bans(order, rule))
@@ -78,13 +81,15 @@ class Decoder:
                     del drafts[index]
             if not drafts:
                 break
-        if not all(passable):
-            topic = orders[passable.index([])].brief.topic
-            raise KcvqgError(
-                f"every question on {topic!r} was personal or held its answer: "
+        return [
+            sentence(min(found, key=itemgetter(0))[1], "?")
+            if found
+            else KcvqgError(
+                f"every question on {order.brief.topic!r} was personal or held its answer: "
                 "change the topic, the type or the answer"
             )
-        return [sentence(min(found, key=itemgetter(0))[1], "?") for found in passable]
+            for order, found in zip(orders, passable, strict=True)
+        ]
 
     def captions(self, objects: Sequence[Sequence[str]], focus: Focus) -> list[str]:
         drafts = [Draft(decoder_prompt(names, CAPTION_TASK)) for names in objects]
