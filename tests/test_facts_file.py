@@ -12,6 +12,8 @@ from kcvqg.facts_file import FactsFile
 from kcvqg.records import Fact
 from kcvqg.tables import escaped, unescaped
 from kcvqg.tokens import Tokenizer
+from kcvqg.words import name_key
+from kcvqg_export.writer import vocabulary
 
 CLEAN = (
     'object,topic,fact,answer\ncat,local history,"Cats, once wild, kept mice away",mice\ncat,art,Cats pose,\n'
@@ -114,3 +116,12 @@ def test_only_the_operators_answers_are_shown(bundle, facts, frames):
 def test_a_missing_file_is_refused(bundle):
     with pytest.raises(KcvqgError, match="cannot read the facts file"):
         QuestionGenerator.load(bundle, facts="missing.csv")
+
+
+def test_a_name_matches_its_plural_and_no_other_name():
+    plurals = "bus buses, glass glasses, horse horses, cookie cookies, fly flies, tie ties, shoe shoes, "
+    plurals += "tomato tomatoes, box boxes, axe axes, bench benches, menu menus, ski skis, lens lenses"
+    others = "van vane, kit kite, can cane, bean beanie, hoe hose, bass base, mouse mousse, pin pine, rub ruby"
+    for pairs, keys in ((plurals, 1), (others, 2)):
+        assert [pair for pair in pairs.split(", ") if len(set(map(name_key, pair.split()))) != keys] == []
+    assert len(set(map(name_key, vocabulary()))) == len(vocabulary())

@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from kcvqg.errors import KcvqgError
+from kcvqg.words import stem
 
 OBJECTS = 5
 ALIKE = 0.6  # the cosine of two names' vectors, less the mean of all, above which only one is kept
@@ -74,4 +75,4 @@ class Tagger:
 
 
 def _same_noun(first: str, second: str) -> bool:
-    return first.split()[-1].removesuffix("s") == second.split()[-1].removesuffix("s")
+    return stem(first.split()[-1]) == stem(second.split()[-1])

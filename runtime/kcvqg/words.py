@@ -9,12 +9,14 @@ _FILLER = re.compile(
     r"|what|which|who|why|how|where|when",
     re.IGNORECASE,
 )
+# What is left of a plural's "es" once its "s" is gone, with any "s" that the singular loses too.
+_ENDING = re.compile(r"(?:(?<=.[xzho])e|(.[su]|ga|len|canva|iri|manti|atla|cero|thermo)se)$")
 _ARTICLE = r"(?:an?|the)\s+"
 
 
 def stem(word: str) -> str:
-    """The same for a noun's singular and its regular plural."""
-    return re.sub(r"(?<=..)(ie|y|s*e|s+)$", "", word.lower().removesuffix("s"))
+    """The same for a noun's singular and its regular plural, but not for a van and a vane."""
+    return _ENDING.sub(r"\1", re.sub(r"(?<=..)ie$", "y", word.lower().removesuffix("s")))
 
 
 def content_words(text: str) -> list[re.Match[str]]:
