@@ -23,6 +23,12 @@ def test_ask_prints_the_question(command, bundle, generator):
     )
 
 
+def test_text_that_the_terminal_cannot_show_is_escaped(command, bundle):
+    arguments = ("ask", SAMPLE_PHOTO, "--topic", "art", "--type", "я", "--bundle", bundle)
+    done = command("kcvqg", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stderr) == (0, "") and done.stdout.startswith(r"\u042f")
+
+
 def test_json_has_the_fields_of_a_question(command, bundle, generator):
     options = ("--topic", "art", "--type", "why", "--answer", "fur", "--json", "--bundle", bundle)
     found = json.loads(command("kcvqg", "ask", SAMPLE_PHOTO, *options).stdout)
