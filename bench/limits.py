@@ -98,7 +98,7 @@ def graph_cost(path: Path) -> Cost:
             count *= prod(dim.dim_value or 1 for dim in leading) * prod(
                 map(int, re.findall(r"\b\d+", symbols))
             )
-            if set(re.findall(r"[A-Za-z_]\w*", symbols)) - {"batch"}:
+            if set(re.findall(r"[A-Za-z_]\w*", symbols)) - {"batch", "scored"}:
                 per_token += count
             else:
                 per_row += count

@@ -25,7 +25,7 @@ def test_ask_prints_the_question(command, bundle, generator):
 
 def test_text_that_the_terminal_cannot_show_is_escaped(command, bundle):
     arguments = ("ask", SAMPLE_PHOTO, "--topic", "art", "--type", "я", "--bundle", bundle)
-    done = command("kcvqg", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    done = command("kcvqg", *arguments, env=os.environ | {"PYTHONIOENCODING": "latin-1"})
     assert (done.returncode, done.stderr) == (0, "") and done.stdout.startswith(r"\u042f")
 
 

@@ -19,7 +19,7 @@ from kcvqg import KcvqgError, QuestionGenerator
 from kcvqg.bundle import Bundle
 from kcvqg.ort_engine import OrtEngine
 from kcvqg_export import SAMPLE_PHOTO, quantize, staging, writer
-from kcvqg_export.model import GRAPHS, Kcvqg
+from kcvqg_export.model import Kcvqg
 from kcvqg_export.staging import files_in, staged
 from kcvqg_export.verify import check
 from references import reference_errors
@@ -36,7 +36,7 @@ def test_the_manifest_lists_every_file_with_its_hash(bundle):
 
 
 def test_graphs_hold_no_paths_of_the_exporting_machine(bundle):
-    for graph in GRAPHS:
+    for graph in (*tiny.GRAPHS, "lookahead"):
         assert b".py" not in Bundle.open(bundle).graph(graph).read_bytes()
 
 

@@ -121,7 +121,9 @@ def test_a_missing_file_is_refused(bundle):
 def test_a_name_matches_its_plural_and_no_other_name():
     plurals = "bus buses, glass glasses, horse horses, cookie cookies, fly flies, tie ties, shoe shoes, "
     plurals += "tomato tomatoes, box boxes, axe axes, bench benches, menu menus, ski skis, lens lenses"
-    others = "van vane, kit kite, can cane, bean beanie, hoe hose, bass base, mouse mousse, pin pine, rub ruby"
+    others = (
+        "van vane, kit kite, can cane, bean beanie, hoe hose, bass base, mouse mousse, pin pine, rub ruby"
+    )
     for pairs, keys in ((plurals, 1), (others, 2)):
         assert [pair for pair in pairs.split(", ") if len(set(map(name_key, pair.split()))) != keys] == []
     assert len(set(map(name_key, vocabulary()))) == len(vocabulary())

@@ -114,7 +114,9 @@ def test_sharing_changes_no_bit_of_the_logits(engine, rows):
     def logits(rows):
         run = engine.bind("llm", engine.bundle.manifest.caches["llm"].empty(engine, len(rows), 16))
         start = np.zeros(len(rows), np.int64)
-        return run(tokens=pad(rows), start=start, last=last_positions(rows), **share_tokens(rows))["logits"]
+        tokens, last = pad(rows, 6), last_positions(rows)
+        scored = 6 * np.arange(len(rows)) + last
+        return run(tokens=tokens, start=start, last=last, scored=scored, **share_tokens(rows, 6))["logits"]
 
     assert np.array_equal(logits(rows), np.concatenate([logits([row]) for row in rows]))
 

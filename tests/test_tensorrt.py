@@ -9,7 +9,7 @@ import pytest
 
 from kcvqg.bundle import Bundle
 from kcvqg.errors import DeviceError
-from kcvqg_export.model import GRAPHS
+from tiny import GRAPHS
 
 pytest.importorskip("tensorrt_rtx")
 from kcvqg.gpu import tensorrt_runner

@@ -7,12 +7,14 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from bench.random_bundle import save_source
 from kcvqg import prompts
 from kcvqg.tokens import Tokenizer as Codec
+from kcvqg_export.lookahead import Lookahead
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.recipe import Recipe
 from kcvqg_export.samples import CALIBRATION, CHECK
 from kcvqg_train.data import written_examples
 from kcvqg_train.followers import find_followers
 
+GRAPHS = ("vision", "text", "memory", "focus", "llm", "fact_encoder", "discriminator", "decoder")
 NAMES = ["cat", "black cat", "cup", "rocket", "spoon", "tower", "table", "lamp", "sky", "zebra"]
 VOCABULARY = 2048
 START, END = 0, 1
@@ -99,4 +101,5 @@ def random_model(recipe):
             tensor.normal_(std=0.01 if name.startswith("llm") else 0.1)
     questions = [example.question for example in written_examples()[::100]]
     model.followers = find_followers(Codec(model.tokenizers["decoder"]), questions)
+    model.lookahead = Lookahead(model.llm, range(0, VOCABULARY, 2)).requires_grad_(False)
     return model

@@ -81,7 +81,7 @@ def trained_modules(weights: Path) -> nn.ModuleDict:
     )
     own = modules.state_dict()
     for name, tensor in stored.items():
-        if not name.startswith("llm."):
+        if not name.startswith(("llm.", "lookahead.")):
             own[name].copy_(tensor)
     merge_adapters(decoder)
     modules["decoder"] = PastDecoder(decoder)

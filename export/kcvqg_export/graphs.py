@@ -42,6 +42,8 @@ def export_graph(name: str, module: Any, example: Arrays, cache: CacheShape | No
         shapes["tokens"][1] = "tokens"
     if "kept" in given:
         shapes["kept"][0], shapes["spread"][1] = "kept", "tokens"
+    if "scored" in given:
+        shapes["scored"][0] = "scored"
     if "extra" in given:
         shapes["extra"][1] = "extra"
     if cache:

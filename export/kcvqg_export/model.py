@@ -17,11 +17,11 @@ from kcvqg.tokens import Tokenizer
 from kcvqg_export.causal import gpt2, llama
 from kcvqg_export.encoders import BartEncoder, TextTower, VisionTower
 from kcvqg_export.heads import FactScorer, Memory, TopicAttention
+from kcvqg_export.lookahead import Lookahead
 from kcvqg_export.lora import add_adapters
 from kcvqg_export.recipe import Recipe, load_pretrained, source_file
 
 WEIGHTS_FORMAT = 2
-GRAPHS = ("vision", "text", "memory", "focus", "llm", "fact_encoder", "discriminator", "decoder")
 ADAPTED = ("attention.qkv", "attention.out", "mlp.up", "mlp.down")
 
 
@@ -29,6 +29,7 @@ class Header(Version):
     recipe: Recipe
     mentions: dict[str, int]
     followers: dict[int, int] = Field(default_factory=dict)
+    lookahead_tokens: list[int] = Field(default_factory=list)
 
 
 class Kcvqg(nn.Module):
@@ -57,6 +58,7 @@ class Kcvqg(nn.Module):
         self.memory = Memory(vision.hidden_size, recipe.cross_heads, recipe.cross_head_width)
         self.focus = TopicAttention(self.memory, vision.hidden_size, len(self.text.project.weight))
         self.llm = llama(pretrained(recipe.llm, causal=True))
+        self.lookahead: Lookahead | None = None  # it only saves time, so weights may lack it
         self.fact_encoder = BartEncoder(pretrained(recipe.fact_encoder))
         self.discriminator = FactScorer(self.fact_encoder.positions.shape[1], vision.hidden_size)
         self.decoder = gpt2(
@@ -71,12 +73,14 @@ class Kcvqg(nn.Module):
         header = read_header(path)
         model = cls(header.recipe, offline=offline)
         model.mentions, model.followers = header.mentions, header.followers
+        if header.lookahead_tokens:
+            model.lookahead = Lookahead(model.llm, header.lookahead_tokens).requires_grad_(False)
         model.restore(path)
         return model
 
     def trained(self) -> dict[str, Tensor]:
         """The tensors that a weights file holds."""
-        heads = ("memory.", "focus.", "discriminator.")
+        heads = ("memory.", "focus.", "discriminator.", "lookahead.learned.")
         tensors = (*self.named_parameters(), *self.named_buffers())
         return {
             name: tensor
@@ -95,7 +99,11 @@ class Kcvqg(nn.Module):
     def save(self, path: Path) -> None:
         tensors = {name: tensor.detach().half() for name, tensor in self.trained().items()}
         header = Header(
-            format=WEIGHTS_FORMAT, recipe=self.recipe, mentions=self.mentions, followers=self.followers
+            format=WEIGHTS_FORMAT,
+            recipe=self.recipe,
+            mentions=self.mentions,
+            followers=self.followers,
+            lookahead_tokens=self.lookahead.tokens if self.lookahead else [],
         )
         unfinished = path.with_name(f".{path.name}.partial")
         save_file(tensors, unfinished, {"kcvqg": header.model_dump_json()})

@@ -1,8 +1,10 @@
 """Realistic inputs for each graph, made from files in the package: export needs no training data."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 
 from kcvqg import prompts
@@ -12,6 +14,8 @@ from kcvqg.images import normalize, read_picture
 from kcvqg.reference import Arrays
 from kcvqg.tokens import Tokenizer, last_positions, pad, share_tokens
 from kcvqg_export import DATA, SAMPLE_PHOTO
+from kcvqg_export.layers import Context
+from kcvqg_export.lookahead import CheckingLlm, unit_sized
 from kcvqg_export.model import Kcvqg
 from kcvqg_export.torch_engine import eager_graph
 
@@ -110,5 +114,15 @@ def _inputs(
     if target == "cpu":
         llm = inputs["llm"]
         llm |= share_tokens([row[: last + 1] for row, last in zip(llm["tokens"], llm["last"], strict=True)])
+        llm["scored"] = np.arange(len(start)) * llm["tokens"].shape[1] + llm["last"]
         inputs["decoder"]["extra"] = inputs["decoder"]["tokens"][:, 1:8]
+        if model.lookahead:
+            places = (llm["scored"][:, None] - np.arange(1, 4)).ravel()  # before each line's last tokens
+            plain = cast(CheckingLlm, model.llm).model
+            tops = unit_sized(plain.states(torch.tensor(llm["tokens"]), Context())).flatten(0, 1).detach()
+            inputs["lookahead"] = {
+                "states": tops.numpy()[places],
+                "tokens": llm["tokens"].ravel()[places + 1],
+                "first": tops.numpy()[places - 1],
+            }
     return inputs

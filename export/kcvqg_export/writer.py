@@ -14,6 +14,7 @@ from kcvqg.bundle import (
     GPU_TOKENS,
     KINDS,
     LEXICON,
+    LOOKAHEAD_TOKENS,
     MANIFEST,
     PROBE,
     REFERENCE,
@@ -39,8 +40,9 @@ from kcvqg_export.basic_graphs import write_basic
 from kcvqg_export.causal import CausalModel
 from kcvqg_export.graphs import export_graph, export_probe, signature
 from kcvqg_export.layers import SelfAttention
+from kcvqg_export.lookahead import CheckingLlm
 from kcvqg_export.lora import merge_adapters
-from kcvqg_export.model import GRAPHS, Kcvqg
+from kcvqg_export.model import Kcvqg
 from kcvqg_export.packed_attention import pack_attention
 from kcvqg_export.quantize import to_fp16, to_int8
 from kcvqg_export.samples import calibration_inputs, check_inputs
@@ -56,7 +58,7 @@ def vocabulary() -> list[str]:
 
 
 def write_bundle(
-    model: Kcvqg, folder: Path, target: Target, names: Sequence[str], graphs: Sequence[str] = GRAPHS
+    model: Kcvqg, folder: Path, target: Target, names: Sequence[str], graphs: Sequence[str] = ()
 ) -> None:
     """Fill an empty folder, with tags for `names`. The model is converted in place, so it is used up."""
     bundle = start_bundle(model, folder, target)
@@ -92,6 +94,9 @@ def start_bundle(model: Kcvqg, folder: Path, target: Target) -> Bundle:
             tables := word_tables(codecs["decoder"], sizes["decoder"], model.followers), folder / LEXICON
         )
         model.set_submodule("decoder", ShortlistDecoder(model.decoder, tables["shortlist"]))
+        model.set_submodule("llm", CheckingLlm(model.llm))
+        if model.lookahead:
+            save_file({"tokens": np.array(model.lookahead.tokens, np.int32)}, folder / LOOKAHEAD_TOKENS)
     reference: Arrays = {}
     eager = TorchEngine(bundle, model)
     for graph, inputs in check_inputs(model, target).items():
@@ -107,11 +112,12 @@ def start_bundle(model: Kcvqg, folder: Path, target: Target) -> Bundle:
     return bundle
 
 
-def write_graphs(model: Kcvqg, bundle: Bundle, graphs: Sequence[str] = GRAPHS) -> None:
+def write_graphs(model: Kcvqg, bundle: Bundle, graphs: Sequence[str] = ()) -> None:
+    """All that the manifest lists, unless `graphs` names some."""
     target, eager = bundle.manifest.target, TorchEngine(bundle, model)
     calibration = calibration_inputs(model) if target == "cpu" else {}
     export_probe(bundle.graph(PROBE))
-    for graph in progress(graphs, "Exporting graphs"):
+    for graph in progress(graphs or list(bundle.manifest.graphs), "Exporting graphs"):
         module, cache = model.get_submodule(graph), bundle.manifest.caches.get(graph)
         stored, expected = read_reference(bundle, graph)
         inputs = {name: stored[name] for name in bundle.manifest.graphs[graph].inputs}

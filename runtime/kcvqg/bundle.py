@@ -18,6 +18,7 @@ MANIFEST = "manifest.json"
 TAGS = "tags.safetensors"
 KINDS = "token_kinds.safetensors"
 LEXICON = "lexicon.safetensors"
+LOOKAHEAD_TOKENS = "lookahead.safetensors"
 REFERENCE = "reference.safetensors"
 WEIGHTS = "weights.safetensors"
 GPU_TOKENS = 128  # the length of every KV cache in a GPU bundle, and of the longest input

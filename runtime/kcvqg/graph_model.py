@@ -46,14 +46,22 @@ class GraphModel(HostModel):
     def logits(
         self, sequences: Sequence[int], tokens: Sequence[Sequence[int]], starts: Sequence[int]
     ) -> np.ndarray:
+        order, inputs = self._arranged(sequences, tokens, starts)
+        logits = self._run(**inputs)["logits"]
+        return logits if order == sorted(order) else logits[np.argsort(order)]
+
+    def _arranged(
+        self, sequences: Sequence[int], tokens: Sequence[Sequence[int]], starts: Sequence[int], least: int = 1
+    ) -> tuple[list[int], dict[str, np.ndarray]]:
+        """For each row of the cache its index in `sequences`, and the inputs, `least` tokens or wider."""
         if len(sequences) < len(self._slots):
             self._compact(dict(zip(sequences, starts, strict=True)))
         order = [sequences.index(sequence) for sequence in self._slots]
         rows = [tokens[index] for index in order]
         start = np.array([self._offset + starts[index] for index in order], np.int64)
-        sharing = share_tokens(rows, same_past=not any(starts)) if self._shares else {}
-        logits = self._run(tokens=pad(rows), start=start, last=last_positions(rows), **sharing)["logits"]
-        return logits if order == sorted(order) else logits[np.argsort(order)]
+        width = max(least, *map(len, rows))
+        sharing = share_tokens(rows, width, same_past=not any(starts)) if self._shares else {}
+        return order, {"tokens": pad(rows, width), "start": start, "last": last_positions(rows), **sharing}
 
     def _compact(self, lengths: Mapping[int, int]) -> None:
         """Move the sequences that go on into the first rows, so that finished ones cost nothing."""

@@ -1,9 +1,6 @@
-"""The decoder on a CPU. Reading its weights costs far more than a token, so each pass also checks guesses.
+"""The decoder on a CPU. Reading its weights costs far more than a token, so each pass also checks guesses."""
 
-A guess counts only if it is the token that would have been chosen, so guesses change no text.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +9,6 @@ from kcvqg.bundle import LEXICON
 from kcvqg.graph_model import GraphModel
 from kcvqg.guesses import GUESSES, Guesser, Lexicon
 from kcvqg.tokens import pad
-from kcvqg_kernels.select_token import LIVE, select_token
 
 if TYPE_CHECKING:
     from kcvqg.host_engine import HostEngine
@@ -52,10 +48,11 @@ class GuessingModel(GraphModel):
             for index, sequence in zip(live, sequences, strict=True)
         ]
         logits = self.logits(live, [[*row, *more] for row, more in zip(tokens, guesses, strict=True)], starts)
-        for index, sequence, guessed, rows in zip(live, sequences, guesses, logits, strict=True):
-            columns, scores = self._columns[index], np.full(len(self.kinds), -np.inf, np.float32)
-            for row, guess in zip(rows, [*guessed, None], strict=True):
-                scores[columns] = row[: len(columns)]
-                select_token(scores, self.kinds, sequence)
-                if sequence["state"] != LIVE or sequence["written"][sequence["count"] - 1] != guess:
-                    break
+        for index, guessed, rows in zip(live, guesses, logits, strict=True):
+            self._follow(index, self._by_token(rows, self._columns[index]), guessed)
+
+    def _by_token(self, rows: np.ndarray, columns: np.ndarray) -> Iterator[np.ndarray]:
+        scores = np.full(len(self.kinds), -np.inf, np.float32)
+        for row in rows:
+            scores[columns] = row[: len(columns)]
+            yield scores

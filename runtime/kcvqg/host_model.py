@@ -1,7 +1,7 @@
 """A language model whose tokens are chosen on the host, so that finished sequences can be left out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -43,3 +43,11 @@ class HostModel(ABC):
     def _advance(self, live: Sequence[int], tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> None:
         for index, scores in zip(live, self.logits(live, tokens, starts), strict=True):
             select_token(scores, self.kinds, self._sequences[index])
+
+    def _follow(self, index: int, scores: Iterable[np.ndarray], guesses: Sequence[int]) -> None:
+        """Choose a token, and a further one for each right guess. So guesses change no text."""
+        sequence = self._sequences[index]
+        for row, guess in zip(scores, [*guesses, None], strict=False):
+            select_token(row, self.kinds, sequence)
+            if sequence["state"] != LIVE or sequence["written"][sequence["count"] - 1] != guess:
+                break

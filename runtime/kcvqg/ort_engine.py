@@ -16,6 +16,7 @@ from kcvqg.errors import DeviceError, KcvqgError
 from kcvqg.graph_model import GraphModel
 from kcvqg.guessing_model import GuessingModel
 from kcvqg.host_engine import HostEngine
+from kcvqg.lookahead_model import LookaheadModel
 
 # Each graph has its own threads. Spinning for long after a run, they would starve the next graph's.
 BRIEF_SPIN = "session.intra_op.spin_duration_us", "300"
@@ -63,8 +64,9 @@ class OrtEngine(HostEngine):
         return np.frombuffer(pages, dtype).reshape(shape)
 
     def language_model(self, graph: str, length: int, prefix: Sequence[int] = ()) -> LanguageModel:
-        guesses = "extra" in self.bundle.manifest.graphs[graph].inputs
-        return (GuessingModel if guesses else GraphModel)(self, graph, length, prefix)
+        inputs = self.bundle.manifest.graphs[graph].inputs
+        kind = LookaheadModel if "scored" in inputs else GuessingModel if "extra" in inputs else GraphModel
+        return kind(self, graph, length, prefix)
 
     def bind(self, graph: str, state: Mapping[str, np.ndarray] | None = None) -> Graph:
         session = self._session(graph)
@@ -95,7 +97,8 @@ class OrtEngine(HostEngine):
     def _session(self, graph: str) -> Any:
         if graph not in self._sessions:
             path, options = self.bundle.graph(graph), self._ort.SessionOptions()
-            options.intra_op_num_threads = self._threads
+            # The lookahead runs between the LLM's passes, whose threads still hold the other cores.
+            options.intra_op_num_threads = 1 if graph == "lookahead" else self._threads
             options.log_severity_level = 4  # errors reach the caller as exceptions
             # An arena keeps the most memory that its graph ever needed. Only the LLM's many small steps gain.
             options.enable_cpu_mem_arena = options.enable_mem_pattern = graph == "llm"

@@ -26,7 +26,7 @@ def run_graph(
         return {name: engine.get(tensor) for name, tensor in bind({})(**inputs).items()}
     last = inputs["last"]
     run = bind(cache.empty(engine, len(last), cache_length(inputs)))
-    logits = engine.get(run(**inputs)["logits"])
+    first = {name: engine.get(tensor) for name, tensor in run(**inputs).items()}
     step = {
         "tokens": np.take_along_axis(inputs["tokens"], last[:, None], 1),
         "start": last + 1,
@@ -34,7 +34,9 @@ def run_graph(
     }
     if "kept" in inputs:
         step |= share_tokens(step["tokens"].tolist(), same_past=False)
-    return {"logits": logits, "next_logits": engine.get(run(**inputs | step)["logits"])}
+    if "scored" in inputs:
+        step["scored"] = np.arange(len(last))
+    return first | {"next_logits": engine.get(run(**inputs | step)["logits"])}
 
 
 def relative_error(found: Arrays, expected: Arrays) -> float:

@@ -51,12 +51,14 @@ def last_positions(rows: Sequence[Sequence[int]]) -> np.ndarray:
     return np.array([len(row) - 1 for row in rows], np.int64)
 
 
-def share_tokens(rows: Sequence[Sequence[int]], *, same_past: bool = True) -> dict[str, np.ndarray]:
+def share_tokens(
+    rows: Sequence[Sequence[int]], length: int | None = None, *, same_past: bool = True
+) -> dict[str, np.ndarray]:
     """Graph inputs that spare it the padding and, with `same_past`, the beginnings that rows have in common.
 
-    `kept` lists the places in the flattened `pad(rows)` to compute, and `spread` is each token's index there.
+    `kept` lists the places in the flattened `pad(rows, length)` to compute; `spread` indexes them by token.
     """
-    length, kept = max(map(len, rows)), list[int]()
+    length, kept = length or max(map(len, rows)), list[int]()
     spread, known = np.zeros((len(rows), length), np.int64), dict[tuple[int, int], int]()
     for number, row in enumerate(rows):
         index = -1 if same_past else -1 - number

@@ -31,6 +31,7 @@ from kcvqg_train.discriminator_training import fit_sense, positives, train_discr
 from kcvqg_train.followers import find_followers
 from kcvqg_train.lessons import Lesson
 from kcvqg_train.llm_tuning import tune_llm
+from kcvqg_train.lookahead_training import random_prompts, train_lookahead, written_facts
 from kcvqg_train.tagging import NameFinder, Pairing, count_mentions
 from kcvqg_train.work import Work, file_stamp
 
@@ -152,6 +153,11 @@ class Run:
     def llm_bundle(self) -> Bundle:
         return frozen.partial_bundle(self.work.path("llm", self._llm), self.fresh_copy, ("llm",))
 
+    def teach_lookahead(self, llm: Bundle) -> None:
+        prompts = random_prompts(self.data.examples, self.data.names, Random(self.seed))
+        facts = written_facts(self.work, llm, prompts)
+        self.model.lookahead = train_lookahead(self.fresh_copy().llm, facts, self.work, self.seed)
+
     def teach_attention(self, lessons: Sequence[Lesson], *, use_topic: bool = True) -> None:
         """Without `use_topic`, every topic gets the same vector."""
         self.student.fit_topic_statistics(lessons)
@@ -190,5 +196,7 @@ def train(data: Data, start: Path | Recipe, out: Path, work: Work, *, epochs: in
     if fresh:
         run.teach_attention(list(chain(*passes))[:ATTENTION_LESSONS])
     run.teach("Training the decoder", passes, 1e-3 if fresh else 3e-4, examples[:held])
-    run.teach_discriminator(examples[held:], run.llm_bundle(), fresh=fresh)
+    run.teach_discriminator(examples[held:], llm := run.llm_bundle(), fresh=fresh)
+    if fresh:
+        run.teach_lookahead(llm)
     run.model.save(out)
