@@ -157,3 +157,20 @@ def test_a_request_without_a_question_loses_no_other(bundle, frames, monkeypatch
         with pytest.raises(KcvqgError, match="no question"):
             next(found)
     assert str(error) == "no question" and not alive()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_loading_keeps_to_its_threads_and_leaves_none_behind(bundle, tmp_path, threads):
+    loaders, others = set(), set(threading.enumerate())
+
+    class Watched(OrtEngine):
+        def _load(self, graph):
+            loaders.add(threading.current_thread())
+            return super()._load(graph)
+
+    opened = Bundle.open(bundle)
+    QuestionGenerator(opened, Watched(opened, threads))
+    assert len(loaders) == threads
+    with pytest.raises(KcvqgError, match="missing"):
+        QuestionGenerator(opened, Watched(opened, threads), facts=tmp_path / "missing.csv")
+    assert set(threading.enumerate()) <= others

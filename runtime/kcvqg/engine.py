@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -48,6 +49,9 @@ class Engine(Protocol):
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         """Run `work` when no other is running. The methods below are for such work alone."""
+
+    def preloading(self, graphs: Sequence[str]) -> AbstractContextManager[None]:
+        """A block that will bind these graphs, in this order. The engine may load them meanwhile."""
 
     def rows(self, graph: str) -> int:
         """The most rows to give a graph at once."""

@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -41,6 +42,9 @@ class HostEngine(ABC):
         with self._lock:
             done.set_result(work())
         return done
+
+    def preloading(self, graphs: Sequence[str]) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def rows(self, graph: str) -> int:
         return ROWS.get(graph, OTHER_ROWS)

@@ -2,7 +2,9 @@
 
 import mmap
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from math import prod
 from types import ModuleType
 from typing import Any
@@ -45,6 +47,7 @@ class OrtEngine(HostEngine):
         super().__init__(bundle)
         self._ort = import_onnxruntime()
         self._sessions: dict[str, Any] = {}
+        self._coming: dict[str, Future[Any]] = {}
         self._threads, self._settings = threads or available_cores(), dict(SETTINGS)
         if self._saturates():
             # Unsigned weights are exact everywhere, but take half as long again where signed ones are too.
@@ -54,6 +57,20 @@ class OrtEngine(HostEngine):
         """Whether sums of 8-bit products overflow 16 bits on this CPU, as on x86 without VNNI."""
         largest = np.full((4, PROBE_WIDTH), 255, np.uint8)
         return bool((self.bind(PROBE)(rows=largest)["sums"] != PROBE_WIDTH * 255 * 127).any())
+
+    @contextmanager
+    def preloading(self, graphs: Sequence[str]) -> Iterator[None]:
+        """ONNX Runtime loads without the GIL, so the block can parse its tokenizers on another core."""
+        pool = ThreadPoolExecutor(1)
+        try:
+            if self._threads > 1:
+                self._coming = {
+                    each: pool.submit(self._load, each) for each in graphs if each not in self._sessions
+                }
+            yield
+        finally:
+            pool.shutdown(cancel_futures=True)
+            self._coming = {}
 
     def put(self, array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array)
@@ -96,20 +113,24 @@ class OrtEngine(HostEngine):
 
     def _session(self, graph: str) -> Any:
         if graph not in self._sessions:
-            path, options = self.bundle.graph(graph), self._ort.SessionOptions()
-            # The lookahead runs between the LLM's passes, whose threads still hold the other cores.
-            options.intra_op_num_threads = 1 if graph == "lookahead" else self._threads
-            options.log_severity_level = 4  # errors reach the caller as exceptions
-            # An arena keeps the most memory that its graph ever needed. Only the LLM's many small steps gain.
-            options.enable_cpu_mem_arena = options.enable_mem_pattern = graph == "llm"
-            if graph == "llm":  # it saves a fifth of the start, but its threads' heaps outlast `close`
-                options.add_session_config_entry("session.prepack.enable_parallel", "1")
-            for setting in self._settings.items():
-                options.add_session_config_entry(*setting)
-            try:
-                self._sessions[graph] = self._ort.InferenceSession(
-                    path, options, providers=["CPUExecutionProvider"], enable_fallback=False
-                )
-            except Exception as error:  # ONNX Runtime's errors share no narrower base
-                raise KcvqgError(f"cannot load {path} ({error}): export the bundle again") from error
+            coming = self._coming.get(graph)
+            self._sessions[graph] = coming.result() if coming else self._load(graph)
         return self._sessions[graph]
+
+    def _load(self, graph: str) -> Any:
+        path, options = self.bundle.graph(graph), self._ort.SessionOptions()
+        # The lookahead runs between the LLM's passes, whose threads still hold the other cores.
+        options.intra_op_num_threads = 1 if graph == "lookahead" else self._threads
+        options.log_severity_level = 4  # errors reach the caller as exceptions
+        # An arena keeps the most memory that its graph ever needed. Only the LLM's many small steps gain.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = graph == "llm"
+        if graph == "llm":  # it saves a fifth of the start, but its threads' heaps outlast `close`
+            options.add_session_config_entry("session.prepack.enable_parallel", "1")
+        for setting in self._settings.items():
+            options.add_session_config_entry(*setting)
+        try:
+            return self._ort.InferenceSession(
+                path, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise KcvqgError(f"cannot load {path} ({error}): export the bundle again") from error

@@ -49,16 +49,17 @@ class Stages:
     ) -> None:
         never_free_in_a_child(self)
         self.engine = engine
-        self._decoder = Decoder(bundle, engine, guarded=guarded)
-        self.intake = self._decoder.intake
-        file = None if facts is None else FactsFile(facts, self.intake)
-        writer = fact_writer(bundle, engine, knowledge, llm, threads)
-        self._sources = Sources(file, writer, self.intake, guarded=guarded)
-        self._captions = writer is not None and knowledge == "scene"
-        self._discriminator = (
-            Discriminator(bundle, engine) if (file or writer) and knowledge != "none" else None
-        )
-        self._eye = Eye(bundle, engine, list(file.objects.values()) if file else ())
+        largest = ["llm"] if llm is True and knowledge != "none" else []
+        with engine.preloading([*largest, "vision", "text"]):
+            self._decoder = Decoder(bundle, engine, guarded=guarded)
+            self.intake = self._decoder.intake
+            file = None if facts is None else FactsFile(facts, self.intake)
+            chooses = knowledge != "none" and (file or llm is not False)
+            self._discriminator = Discriminator(bundle, engine) if chooses else None
+            writer = fact_writer(bundle, engine, knowledge, llm, threads)
+            self._sources = Sources(file, writer, self.intake, guarded=guarded)
+            self._captions = writer is not None and knowledge == "scene"
+            self._eye = Eye(bundle, engine, list(file.objects.values()) if file else ())
         self.mark = self._eye.mark
 
     def see(

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -59,6 +60,9 @@ class GpuEngine:
     def submit(self, work: Callable[[], T]) -> Future[T]:
         refuse_forked(self._process)
         return self._thread.submit(_guarded, work)
+
+    def preloading(self, graphs: Sequence[str]) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def rows(self, graph: str) -> int:
         return graph_rows(graph, LARGE_BATCH if self._gpu.memory >= LARGE_MEMORY else SMALL_BATCH)
