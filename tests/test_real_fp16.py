@@ -50,7 +50,7 @@ class HalfCaches(TorchEngine):
 def test_no_layer_comes_near_overflow(opened, model, monkeypatch):
     inputs = {
         graph: {name: each[name][:2] for name in opened.manifest.graphs[graph].inputs}
-        for graph, each in calibration_inputs(model).items()
+        for graph, each in calibration_inputs(model, "gpu").items()
     }
 
     def results(engine):

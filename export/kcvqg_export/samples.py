@@ -49,10 +49,10 @@ CHECK: Sequence[Example] = (
 )
 
 
-def calibration_inputs(model: Kcvqg) -> dict[str, Arrays]:
+def calibration_inputs(model: Kcvqg, target: Target = "cpu") -> dict[str, Arrays]:
     photos = [Image.open(DATA / name) for name in ("coffee.jpg", "rocket.jpg")]
     views = [ImageOps.crop(photo, border * photo.height // 10) for border in range(4) for photo in photos]
-    return _inputs(model, views, CALIBRATION, "cpu")
+    return _inputs(model, views, CALIBRATION, target)
 
 
 def check_inputs(model: Kcvqg, target: Target) -> dict[str, Arrays]:
