@@ -11,7 +11,7 @@ demo: $(BUNDLE)/manifest.json
 	$(BIN)/kcvqg ask export/kcvqg_export/data/cat.jpg --topic history --bundle $(BUNDLE)
 
 test: lint kernels build/tensorrt.stamp $(BUNDLE)/manifest.json $(GPU_BUNDLE)/manifest.json
-	KCVQG_TEST_BUNDLE=$(BUNDLE) KCVQG_TEST_GPU_BUNDLE=$(GPU_BUNDLE) $(BIN)/pytest
+	KCVQG_TEST_BUNDLE=$(BUNDLE) KCVQG_TEST_GPU_BUNDLE=$(GPU_BUNDLE) $(BIN)/pytest $(PYTEST_OPTIONS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -5,11 +5,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
 from kcvqg import QuestionGenerator
-from kcvqg_export import SAMPLE_PHOTO
+from kcvqg_export import SAMPLE_PHOTO, SHIPPED_WEIGHTS
 
 CHECKOUT = Path(__file__).parents[1]
 ENVIRONMENT = {
@@ -48,13 +49,8 @@ def device(wheel, tmp_path_factory):
     return install(tmp_path_factory.mktemp("device"), f"{wheel}[cpu]")
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_exports_a_bundle_that_a_lean_device_runs(
-    source, wheel, device, real_bundle, tmp_path
-):
-    # The pip that comes with Python 3.11 takes no git URL without a host.
-    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{CHECKOUT}"
-    full = install(tmp_path / "full", f"kcvqg[cpu,export] @ {url}")
+def test_an_installed_package_exports_a_bundle_that_a_lean_device_runs(wheel, device, real_bundle, tmp_path):
+    full = install(tmp_path / "full", f"{wheel}[cpu,export]")
     home, ask = {"XDG_DATA_HOME": str(tmp_path / "data")}, ("ask", SAMPLE_PHOTO, "--topic", "biology")
     made = run(full / "kcvqg-export", **home).stdout.strip()
     question = run(full / "kcvqg", *ask, **home).stdout
@@ -63,6 +59,14 @@ def test_an_installed_package_exports_a_bundle_that_a_lean_device_runs(
     shutil.rmtree(tmp_path / "full")
     assert run(device / "kcvqg", *ask, "--bundle", moved).stdout == question
     shutil.rmtree(moved)
+
+
+def test_an_install_from_git_gets_what_the_wheel_holds(wheel, tmp_path):
+    # The pip that comes with Python 3.11 takes no git URL without a host.
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, f"git+file://localhost{CHECKOUT}")
+    with ZipFile(tmp_path / wheel.name) as built, ZipFile(wheel) as expected:
+        assert sorted(built.namelist()) == sorted(expected.namelist())
+        assert built.read("kcvqg_export/data/weights.safetensors") == SHIPPED_WEIGHTS.read_bytes()
 
 
 def test_a_lean_device_has_no_torch_and_says_what_export_needs(device):
