@@ -10,7 +10,7 @@ from zipfile import ZipFile
 import pytest
 
 from kcvqg import QuestionGenerator
-from kcvqg_export import SAMPLE_PHOTO, SHIPPED_WEIGHTS
+from kcvqg_export import DATA, SAMPLE_PHOTO, SHIPPED_WEIGHTS
 
 CHECKOUT = Path(__file__).parents[1]
 ENVIRONMENT = {
@@ -49,16 +49,22 @@ def device(wheel, tmp_path_factory):
     return install(tmp_path_factory.mktemp("device"), f"{wheel}[cpu]")
 
 
-def test_an_installed_package_exports_a_bundle_that_a_lean_device_runs(wheel, device, real_bundle, tmp_path):
+def test_an_installed_package_exports_a_bundle_that_a_lean_device_runs(wheel, device, weights, tmp_path):
     full = install(tmp_path / "full", f"{wheel}[cpu,export]")
     home, ask = {"XDG_DATA_HOME": str(tmp_path / "data")}, ("ask", SAMPLE_PHOTO, "--topic", "biology")
-    made = run(full / "kcvqg-export", **home).stdout.strip()
+    made = run(full / "kcvqg-export", "--weights", weights, **home).stdout.strip()
     question = run(full / "kcvqg", *ask, **home).stdout
-    assert question == QuestionGenerator.load(real_bundle).ask(SAMPLE_PHOTO, "biology").text + "\n"
+    assert question == QuestionGenerator.load(made).ask(SAMPLE_PHOTO, "biology").text + "\n"
     moved = shutil.move(made, tmp_path / "moved")
     shutil.rmtree(tmp_path / "full")
     assert run(device / "kcvqg", *ask, "--bundle", moved).stdout == question
     shutil.rmtree(moved)
+
+
+def test_the_wheel_holds_all_that_the_real_export_reads(device):
+    (installed,) = device.parent.glob("lib/*/site-packages/kcvqg_export/data")
+    assert SHIPPED_WEIGHTS.parent == DATA
+    assert all((installed / path.name).read_bytes() == path.read_bytes() for path in DATA.iterdir())
 
 
 def test_an_install_from_git_gets_what_the_wheel_holds(wheel, tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from kcvqg import QuestionGenerator, lookahead_model
+from kcvqg import lookahead_model
 from kcvqg.bundle import Bundle
 from kcvqg.decode import Draft, complete
 from kcvqg.guesses import GUESSES
@@ -17,6 +17,7 @@ from kcvqg.ort_engine import OrtEngine
 from kcvqg.prompts import FACT_INSTRUCTION, fact_prompt
 from kcvqg.tokens import Tokenizer
 from kcvqg_export.model import Kcvqg
+from kcvqg_export.writer import write_bundle
 from kcvqg_train import lookahead_training
 from kcvqg_train.data import written_examples
 from kcvqg_train.work import Work
@@ -75,13 +76,13 @@ def test_guesses_stay_inside_the_cache(llm, monkeypatch):
     assert llm.model.sequences()["position"][0] <= llm.model.room
 
 
-def test_weights_without_a_lookahead_ask_the_same(weights, export, generator, frames):
+def test_weights_without_a_lookahead_write_the_same(weights, llm, tmp_path):
     model = Kcvqg.load(weights)
     model.lookahead = None
-    folder = export(model)
-    assert not list(folder.glob("lookahead*"))
-    plain, guessed = (each.ask(frames[0], "art") for each in (QuestionGenerator.load(folder), generator))
-    assert (plain.text, plain.candidates) == (guessed.text, guessed.candidates)
+    write_bundle(model, tmp_path, "cpu", (), ["llm"])
+    assert not list(tmp_path.glob("lookahead*")) and "lookahead" not in Bundle.open(tmp_path).manifest.graphs
+    prompts = [fact_prompt(name, "art") for name in tiny.NAMES[:3]]
+    assert Llm(tmp_path).write(prompts) == llm.plainly(prompts)
 
 
 def test_training_teaches_the_llms_next_token(bundle, weights, tmp_path, monkeypatch):
